@@ -1,0 +1,29 @@
+# Every target compiles with the same flags, so that they share one build cache.
+# grpcnotrace keeps gRPC's debug pages, and html/template with them, out of the binary.
+export CGO_ENABLED := 0
+export GOFLAGS := -buildvcs=false -trimpath -tags=grpcnotrace
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+LDFLAGS := -s -w -X main.version=$(VERSION)
+
+# The binary is downloaded at every unbaked boot, so its size is boot time.
+MAX_BYTES := 32000000
+
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bootagent
+LINT_VERSION := v2.15.0
+LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
+
+.PHONY: build lint
+
+build:
+	go build -ldflags '$(LDFLAGS)' -o bin/bootagent ./cmd/bootagent
+	@size=$$(wc -c < bin/bootagent); \
+	echo "bin/bootagent: $$size bytes"; \
+	[ $$size -le $(MAX_BYTES) ] || { echo "over the limit of $(MAX_BYTES) bytes; see docs/architecture.md" >&2; exit 1; }
+
+lint: $(LINT)
+	go vet ./...
+	$(LINT) run ./...
+
+$(LINT):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
