@@ -1,0 +1,65 @@
+#!/bin/bash
+# Prints the directory that holds the test hosts' root file system, and builds
+# it first if it is not cached. It is this machine's own distribution and
+# release, from this machine's own mirror.
+set -euo pipefail
+
+# shellcheck disable=SC1091
+. /etc/os-release
+arch=$(dpkg --print-architecture)
+
+packages=(
+	systemd systemd-sysv dbus udev kmod procps sudo ca-certificates busybox-static
+	docker.io docker-registry apparmor iptables nftables iproute2 tinyproxy prometheus
+	e2fsprogs xfsprogs btrfs-progs fdisk
+	apt-utils dnf rpm createrepo-c gpg gpg-agent
+	cloud-init initramfs-tools zstd
+)
+case $ID in
+debian) origin=Debian packages+=("linux-image-cloud-$arch") ;;
+ubuntu) origin=Ubuntu packages+=(linux-image-virtual) ;;
+*)
+	echo "test hosts are built on Debian or Ubuntu, and this is $ID" >&2
+	exit 1
+	;;
+esac
+if [[ $ID == debian && ${VERSION_ID:-13} -ge 13 ]]; then
+	packages+=(docker-cli)
+fi
+
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/bootagent
+key=$(echo "$VERSION_CODENAME $arch ${packages[*]}" | sha256sum | cut -c1-12)
+rootfs=$cache/rootfs-$key
+
+# The distribution's own archive, without third parties or backports.
+sources() {
+	# shellcheck disable=SC2016 # apt expands these.
+	apt-get indextargets --format '$(ORIGIN)|$(REPO_URI)|$(RELEASE)|$(COMPONENT)' 'Created-By: Packages' |
+		awk -F'|' -v origin="$origin" -v keyring="/usr/share/keyrings/$ID-archive-keyring.gpg" \
+			'$1 == origin && $3 !~ /backports|proposed/ && $4 ~ /^(main|universe)$/ {
+				print "deb [signed-by=" keyring "]", $2, $3, $4
+			}' | sort -u
+}
+
+build() {
+	echo "Building the test hosts' root file system in $rootfs. This happens once and takes a few minutes." >&2
+	"$(dirname "$0")/install-test-deps.sh"
+	[[ -n $(sources) ]] || apt-get update -qq
+	rm -rf --one-file-system "$rootfs.partial"
+	if ! sources | mmdebstrap --variant=minbase --include="${packages[*]}" \
+		--dpkgopt='path-exclude=/usr/share/doc/*' --dpkgopt='path-exclude=/usr/share/locale/*' \
+		"$VERSION_CODENAME" "$rootfs.partial" - >"$rootfs.log" 2>&1; then
+		tail -n 30 "$rootfs.log" >&2
+		echo "mmdebstrap failed; its whole log is $rootfs.log" >&2
+		exit 1
+	fi
+	mv "$rootfs.partial" "$rootfs"
+}
+
+if [[ ! -d $rootfs ]]; then
+	mkdir -p "$cache"
+	exec 9>"$rootfs.lock"
+	flock 9
+	[[ -d $rootfs ]] || build >&2
+fi
+echo "$rootfs"

@@ -1,0 +1,105 @@
+package gcp
+
+import (
+	"bytes"
+	"crypto/md5"
+	"encoding/base64"
+	"encoding/binary"
+	"net/http"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+type object struct {
+	body                    []byte
+	generation, crc32c, md5 string
+}
+
+// Storage serves objects by Cloud Storage's JSON API, and by the plain
+// /BUCKET/NAME of its XML API. Its address goes in STORAGE_EMULATOR_HOST.
+type Storage struct {
+	mu         sync.Mutex
+	objects    map[string]object
+	denied     map[string]bool
+	requests   map[string]int
+	generation int
+}
+
+// NewStorage returns a store with no objects.
+func NewStorage() *Storage {
+	return &Storage{objects: map[string]object{}, denied: map[string]bool{}, requests: map[string]int{}}
+}
+
+// Set stores a new generation of an object; the old one is gone.
+func (s *Storage) Set(bucket, name string, body []byte) { s.SetCorrupt(bucket, name, body, body) }
+
+// SetCorrupt stores an object that serves body under the checksums of original.
+func (s *Storage) SetCorrupt(bucket, name string, body, original []byte) {
+	sum := md5.Sum(original)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.generation++
+	s.objects[bucket+"/"+name] = object{
+		body:       body,
+		generation: strconv.Itoa(1700000000000000 + s.generation),
+		crc32c:     base64.StdEncoding.EncodeToString(binary.BigEndian.AppendUint32(nil, checksum(original))),
+		md5:        base64.StdEncoding.EncodeToString(sum[:]),
+	}
+}
+
+// Deny refuses access to an object.
+func (s *Storage) Deny(bucket, name string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.denied[bucket+"/"+name] = true
+}
+
+// Requests counts the requests for an object, for its bytes and its metadata alike.
+func (s *Storage) Requests(bucket, name string) int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.requests[bucket+"/"+name]
+}
+
+func (s *Storage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	key, isJSON := strings.CutPrefix(strings.TrimPrefix(r.URL.Path, "/download"), "/storage/v1/b/")
+	if isJSON {
+		key = strings.Replace(key, "/o/", "/", 1)
+	} else {
+		key = strings.TrimPrefix(r.URL.Path, "/")
+	}
+	s.mu.Lock()
+	s.requests[key]++
+	object, found := s.objects[key]
+	denied := s.denied[key]
+	s.mu.Unlock()
+
+	query := r.URL.Query()
+	differs := func(generation string) bool { return generation != "" && generation != object.generation }
+	switch err := authenticate(r); {
+	case err != nil:
+		answer(w, nil, err)
+	case denied:
+		answer(w, nil, permissionDenied(key))
+	case !found || differs(query.Get("generation")):
+		answer(w, nil, notFound("No such object: "+key))
+	case differs(query.Get("ifGenerationMatch")) || differs(r.Header.Get("X-Goog-If-Generation-Match")):
+		answer(w, nil, &apiError{http.StatusPreconditionFailed, "FAILED_PRECONDITION", "the generation does not match"})
+	case isJSON && query.Get("alt") != "media":
+		bucket, name, _ := strings.Cut(key, "/")
+		answer(w, document{
+			"kind": "storage#object", "bucket": bucket, "name": name, "size": strconv.Itoa(len(object.body)),
+			"generation": object.generation, "crc32c": object.crc32c, "md5Hash": object.md5,
+		}, nil)
+	default:
+		w.Header().Set("ETag", `"`+object.generation+`"`)
+		w.Header().Set("Content-Type", "application/octet-stream")
+		w.Header().Set("X-Goog-Generation", object.generation)
+		w.Header().Set("X-Goog-Hash", "crc32c="+object.crc32c+",md5="+object.md5)
+		w.Header().Set("X-Goog-Stored-Content-Length", strconv.Itoa(len(object.body)))
+		w.Header().Set("X-Goog-Stored-Content-Encoding", "identity")
+		http.ServeContent(w, r, "", time.Time{}, bytes.NewReader(object.body))
+	}
+}
