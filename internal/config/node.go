@@ -1,0 +1,114 @@
+// Package config reads, merges and decodes configs. It knows no section, and has no side effects.
+package config
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+)
+
+// Kind is the shape of a Node.
+type Kind int
+
+// The shapes. Null means that no value was given.
+const (
+	Null Kind = iota
+	Scalar
+	List
+	Map
+)
+
+func (k Kind) String() string { return [...]string{"nothing", "a single value", "a list", "a map"}[k] }
+
+// Node is a piece of config with aliases and merge keys resolved. Nodes are shared, and never changed.
+type Node struct {
+	Kind Kind
+	At   Position
+	// Text is a scalar as it was typed, so that 1.10 stays 1.10.
+	Text string
+	// Bare is set on a scalar without quotes, which may be read as a number or a boolean.
+	Bare    bool
+	Items   []*Node
+	Entries []Entry
+
+	// These are set on what a template gave.
+	rendered bool
+	pending  bool
+	secret   bool
+}
+
+// Entry is a key of a map, and its value.
+type Entry struct {
+	Key   string
+	At    Position
+	Value *Node
+}
+
+// Get returns the value of a key, or nil if it is absent or null. A nil Node has no keys.
+func (n *Node) Get(key string) *Node {
+	if n != nil {
+		for _, entry := range n.Entries {
+			if entry.Key == key && entry.Value.Kind != Null {
+				return entry.Value
+			}
+		}
+	}
+	return nil
+}
+
+// Pick returns a map with only the given keys.
+func (n *Node) Pick(keys ...string) *Node {
+	picked := &Node{Kind: Map, At: n.At}
+	for _, entry := range n.Entries {
+		if slices.Contains(keys, entry.Key) {
+			picked.Entries = append(picked.Entries, entry)
+		}
+	}
+	return picked
+}
+
+// Under returns a map that holds n as its one key.
+func (n *Node) Under(key string) *Node {
+	return &Node{Kind: Map, At: n.At, Entries: []Entry{{Key: key, At: n.At, Value: n}}}
+}
+
+// Canonical prints the content alone: equal for configs that differ only in layout and key order.
+func (n *Node) Canonical() string {
+	var parts []string
+	for _, item := range n.Items {
+		parts = append(parts, item.Canonical())
+	}
+	for _, entry := range n.Entries {
+		parts = append(parts, fmt.Sprintf("%q:%s", entry.Key, entry.Value.Canonical()))
+	}
+	if n.Kind == Map {
+		slices.Sort(parts)
+	}
+	return fmt.Sprintf("%d%q(%s)", n.Kind, n.Text, strings.Join(parts, ","))
+}
+
+// Merge lays over on base: maps merge by key, and anything else replaces. A null changes nothing,
+// because that is what Terraform writes for a variable that was not set.
+func Merge(base, over *Node) *Node {
+	switch {
+	case base == nil:
+		return over
+	case over.Kind == Null:
+		return base
+	case base.Kind != Map || over.Kind != Map:
+		return over
+	}
+	merged := &Node{Kind: Map, At: base.At, Entries: slices.Clone(base.Entries)}
+	index := make(map[string]int, len(base.Entries))
+	for i, entry := range base.Entries {
+		index[entry.Key] = i
+	}
+	for _, entry := range over.Entries {
+		if i, ok := index[entry.Key]; ok {
+			merged.Entries[i].Value = Merge(merged.Entries[i].Value, entry.Value)
+		} else {
+			merged.Entries = append(merged.Entries, entry)
+		}
+	}
+	return merged
+}
