@@ -1,0 +1,34 @@
+# Turns a fresh overlay of the root file system into a host. It runs once, in a chroot.
+name=$1 docker=$2
+
+echo "$name" >/etc/hostname
+printf '127.0.0.1 localhost %s\n::1 localhost\n' "$name" >/etc/hosts
+rm -f /etc/resolv.conf /etc/machine-id
+echo 'nameserver 127.0.0.1' >/etc/resolv.conf
+od -An -N16 -tx1 /dev/urandom | tr -d ' ' >/etc/machine-id
+rm -f /etc/apt/sources.list /etc/apt/sources.list.d/*
+
+# bootagent must need none of these. Tests get the docker CLI from elsewhere.
+for tool in curl wget jq aws gcloud docker; do
+	rm -f "/usr/bin/$tool"
+done
+
+# Start nothing that a test has not asked for, and nothing that would change
+# the kernel that the host shares with this machine.
+units=/etc/systemd/system
+rm -rf $units/*.wants
+touch /etc/cloud/cloud-init.disabled
+mkdir -p /etc/systemd/system-generators /etc/systemd/journald.conf.d /var/log/journal
+ln -s /dev/null /etc/systemd/system-generators/cloud-init-generator
+for unit in getty.target timers.target ldconfig.service systemd-hwdb-update.service \
+	systemd-journal-catalog-update.service systemd-modules-load.service systemd-binfmt.service \
+	systemd-sysctl.service kmod-static-nodes.service modprobe@.service; do
+	ln -sf /dev/null $units/$unit
+done
+ln -sf /lib/systemd/system/multi-user.target $units/default.target
+printf '[Journal]\nStorage=persistent\nRateLimitBurst=0\nReadKMsg=no\n' >/etc/systemd/journald.conf.d/testhost.conf
+
+if [ "$docker" = true ]; then
+	mkdir $units/multi-user.target.wants
+	ln -s /lib/systemd/system/docker.service /lib/systemd/system/containerd.service $units/multi-user.target.wants
+fi
