@@ -67,17 +67,17 @@ func (c *compiled) knownStart() string {
 // data collects the values that the template names, and no other.
 func (c *compiled) data(scope Scope) (map[string]map[string]any, bool) {
 	data := map[string]map[string]any{}
+	allKnown := true
 	for _, ref := range c.refs {
+		// No early return: asking is also how the scope learns which names are in use.
 		value, known := scope(ref)
-		if !known {
-			return nil, false
-		}
+		allKnown = allKnown && known
 		if data[ref.Space] == nil {
 			data[ref.Space] = map[string]any{}
 		}
 		data[ref.Space][ref.Name] = reveal(value)
 	}
-	return data, true
+	return data, allKnown
 }
 
 // render gives text, or a list or map if the template is one action that yields one.

@@ -1,0 +1,110 @@
+package bootstrap
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"time"
+
+	"bootagent/internal/retry"
+)
+
+// result is the end of a step's turn. There is no task if it failed before it could start.
+type result struct {
+	node *node
+	task *Task
+	err  error
+	// startedAt is on the Engine's clock.
+	startedAt int
+	took      time.Duration
+}
+
+func (s *scheduler) start(n *node) {
+	n.isStarted, n.lastTried = true, time.Now()
+	task := s.newTask(n)
+	if !n.isConstant && n.outcome != OK {
+		task.Log.Info("started", "event", "start")
+	}
+	s.show(n, func(r *StepReport) {
+		if !n.isShownDone() {
+			r.State, r.StartedMS, r.BlockedBy = Running, s.sinceStart(n.lastTried), ""
+		}
+	})
+
+	s.running++
+	step, startedAt, counted := n.step, s.tick(), !n.isShownDone()
+	go func() {
+		began := time.Now()
+		err := execute(s.ctx, step, task, counted)
+		s.results <- result{node: n, task: task, err: err, startedAt: startedAt, took: time.Since(began)}
+	}()
+}
+
+func (s *scheduler) newTask(n *node) *Task {
+	task := s.Task(n.id)
+	task.Timeout, task.shared = n.timeout(), s.shared
+	task.update = func(change func(*StepReport)) { s.update(n.index, change) }
+	task.Siblings = func() []string { return s.graph.entryNames(n.section.Name) }
+	for _, e := range n.edges {
+		if e.isMount {
+			task.addMount(e.path)
+		} else if e.isInput && e.to.fingerprint != "" {
+			task.addInput(Input{Path: e.path, Fingerprint: e.to.fingerprint})
+		}
+	}
+	return task
+}
+
+// execute runs a step under the retry policy and its timeout.
+func execute(ctx context.Context, step Step, task *Task, counted bool) error {
+	ctx, cancel := context.WithTimeout(ctx, task.Timeout)
+	defer cancel()
+	attempts := 0
+	err := retry.Do(ctx, func() error {
+		attempts++
+		task.probes = nil
+		task.update(func(r *StepReport) {
+			if r.Waiting = ""; counted {
+				r.Attempts++
+			}
+		})
+		err := converge(ctx, step, task)
+		if task.DryRun && attempts >= dryRunAttempts {
+			return retry.Permanent(err)
+		}
+		return err
+	}, func(err error, wait time.Duration) {
+		reason := fmt.Sprintf("attempt %d failed, trying again in %s: %s", attempts, roundDuration(wait), task.Redactor.Redact(err.Error()))
+		task.Log.Warn(reason, "event", "retry")
+		task.update(func(r *StepReport) { r.Waiting = reason })
+	})
+	if err == nil || !errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return err
+	}
+	if attempts > 1 {
+		return fmt.Errorf("timed out after %s and %d attempts: %w", task.Timeout, attempts, err)
+	}
+	return fmt.Errorf("timed out after %s: %w", task.Timeout, err)
+}
+
+// dryRunAttempts rides out a hiccup, without keeping someone who asked for a plan waiting.
+const dryRunAttempts = 3
+
+// converge keeps a bug in one step from taking down the others, and health with them.
+func converge(ctx context.Context, step Step, task *Task) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			task.Log.Error(string(debug.Stack()))
+			err = fmt.Errorf("bootagent has a bug; please report it with the log: %v", cause)
+		}
+	}()
+	return step.Converge(ctx, task)
+}
+
+func roundDuration(d time.Duration) time.Duration {
+	if d < time.Second {
+		return d.Round(time.Millisecond)
+	}
+	return d.Round(100 * time.Millisecond)
+}

@@ -1,0 +1,67 @@
+package bootstrap
+
+import (
+	"slices"
+	"time"
+)
+
+// progress is how far a node has come, in this pass and in earlier ones.
+type progress struct {
+	// index is its place in the Report.
+	index                int
+	isLoaded, isConstant bool
+
+	// In this pass.
+	isWanted, isStarted, isDone, isForced bool
+
+	// outcome is what its dependants go by. A failed refresh leaves it OK.
+	outcome StepState
+	// rootCause is the step that failed or was skipped, where the outcome is Blocked.
+	rootCause   *node
+	fingerprint string
+	// isInherited is set until it has done, in this process, what it did under an earlier agent.
+	isInherited bool
+	// isBehind is set after a failed refresh.
+	isBehind  bool
+	lastTried time.Time
+
+	// On the Engine's clock: its latest decode, the start of its latest success, and the latest
+	// change to its value or fingerprint.
+	decodedAt, appliedAt, changedAt int
+}
+
+// isCurrent reports whether an earlier success still stands.
+func (n *node) isCurrent() bool {
+	return n.outcome == OK && !n.isForced && !n.isBehind &&
+		!slices.ContainsFunc(n.edges, func(e edge) bool { return e.to.changedAt > n.appliedAt })
+}
+
+func (n *node) hasNewValues() bool {
+	return slices.ContainsFunc(n.values, func(value *node) bool { return value.changedAt > n.decodedAt })
+}
+
+func (n *node) hasAllValues() bool {
+	return !slices.ContainsFunc(n.values, func(value *node) bool { return !value.isDone })
+}
+
+// blocks reports whether the finished step at the far end keeps this one from running.
+func (e edge) blocks() bool {
+	switch {
+	case e.to.outcome == OK || e.bond == ordered:
+		return false
+	case e.bond == consuming:
+		return true
+	}
+	return e.to.outcome != Skipped && !e.to.common.Optional
+}
+
+func (n *node) needs() []string {
+	var ids []string
+	for _, e := range n.edges {
+		if !e.to.isConstant {
+			ids = append(ids, e.to.id)
+		}
+	}
+	slices.Sort(ids)
+	return slices.Compact(ids)
+}

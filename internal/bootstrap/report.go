@@ -1,0 +1,107 @@
+package bootstrap
+
+import (
+	"slices"
+	"time"
+)
+
+// ReportVersion is the format of a Report as JSON. Fields may be added within a version.
+const ReportVersion = 1
+
+// State is where the whole boot stands.
+type State string
+
+// The states of a boot.
+const (
+	Booting  State = "booting"
+	Ready    State = "ready"
+	Broken   State = "failed"
+	Draining State = "draining"
+)
+
+// StepState is where one step stands.
+type StepState string
+
+// The states of a step.
+const (
+	Pending StepState = "pending"
+	Running StepState = "running"
+	OK      StepState = "ok"
+	Failed  StepState = "failed"
+	Blocked StepState = "blocked"
+	Skipped StepState = "skipped"
+)
+
+// Report is the state of every step at one moment. All its text has been redacted.
+type Report struct {
+	Version int   `json:"version"`
+	State   State `json:"state"`
+	// Converging is set during the first pass over the steps, which may outlast a failure.
+	Converging bool      `json:"converging"`
+	StartedAt  time.Time `json:"started_at"`
+	// ReadyMS is when every required step was first done, from StartedAt.
+	ReadyMS *int64       `json:"ready_ms,omitempty"`
+	Steps   []StepReport `json:"steps"`
+}
+
+// StepReport is the state of one step. Times count from the Report's StartedAt.
+type StepReport struct {
+	ID         string    `json:"id"`
+	State      StepState `json:"state"`
+	Changed    bool      `json:"changed"`
+	Attempts   int       `json:"attempts"`
+	StartedMS  int64     `json:"started_ms"`
+	DurationMS int64     `json:"duration_ms"`
+	// Error stays while the service runs a failed step again.
+	Error string `json:"error"`
+
+	Optional bool `json:"optional,omitempty"`
+	// Constant marks a value that needed no work.
+	Constant bool `json:"constant,omitempty"`
+	// Needs are the steps that this one waits for.
+	Needs []string `json:"needs,omitempty"`
+	// BlockedBy is the step at the root of a block.
+	BlockedBy string `json:"blocked_by,omitempty"`
+	// Waiting is the reason for a wait, while it lasts.
+	Waiting  string    `json:"waiting,omitempty"`
+	Progress *Progress `json:"progress,omitempty"`
+	Changes  []Change  `json:"changes,omitempty"`
+
+	// RefreshedAt is the latest success of a step that refreshes.
+	RefreshedAt time.Time `json:"refreshed_at,omitzero"`
+	// RefreshError is why the step could not be done again. What it did before is still in force.
+	RefreshError string `json:"refresh_error,omitempty"`
+
+	// Revision is a fingerprint of the step's part of the config.
+	Revision string `json:"revision"`
+}
+
+// Progress is how far a transfer has come, in bytes. Total is zero if it is unknown.
+type Progress struct {
+	Done  int64 `json:"done"`
+	Total int64 `json:"total"`
+}
+
+// Change is something that a step did, or in a plan would do.
+type Change struct {
+	Summary string `json:"summary"`
+	// Diff is filled only in a plan.
+	Diff string `json:"diff,omitempty"`
+}
+
+// IsDone reports whether the step no longer stands between the VM and readiness.
+func (s StepReport) IsDone() bool { return s.State == OK || s.State == Skipped || s.Optional }
+
+// FailsBoot reports whether the step is required and did not succeed at its last full try.
+func (s StepReport) FailsBoot() bool { return !s.IsDone() && s.Error != "" }
+
+// stateOf keeps a failed boot failed while its steps are tried again, so that health does not flap.
+func stateOf(steps []StepReport) State {
+	switch {
+	case slices.ContainsFunc(steps, StepReport.FailsBoot):
+		return Broken
+	case slices.ContainsFunc(steps, func(s StepReport) bool { return !s.IsDone() }):
+		return Booting
+	}
+	return Ready
+}
