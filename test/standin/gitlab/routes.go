@@ -31,6 +31,9 @@ type input struct {
 type document = map[string]any
 
 func (s *Server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if s.manage(w, r) {
+		return
+	}
 	in := input{Options: Options{RunUntagged: true}}
 	status, out := http.StatusBadRequest, document{"error": "the body is not the JSON that this route takes"}
 	if json.NewDecoder(r.Body).Decode(&in) == nil {
@@ -103,7 +106,7 @@ func (s *Server) register(in input) (int, document) {
 
 func (s *Server) createForUser(accessToken string, in input) (int, document) {
 	switch {
-	case accessToken != AccessToken:
+	case accessToken != AccessToken && accessToken != CreateOnlyToken:
 		return http.StatusUnauthorized, nil
 	case in.Type == "instance_type", in.Type == "group_type" && in.GroupID > 0, in.Type == "project_type" && in.ProjectID > 0:
 		return s.createChecked("glrt-", in.Options)
