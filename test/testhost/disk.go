@@ -69,12 +69,15 @@ func (d *Disk) Detach() {
 }
 
 func (d *Disk) addScript() string {
+	// Some kernels read no partition tables; partx tells them what is there.
 	return fmt.Sprintf(`
+[ -e /dev/%[1]s ] || mknod -m 660 /dev/%[1]s b $(tr : ' ' </sys/class/block/%[1]s/dev)
+partx --update /dev/%[1]s 2>/dev/null || true
 for entry in /sys/class/block/%[1]s /sys/class/block/%[1]sp*; do
 	[ -e $entry ] || continue
 	node=/dev/${entry##*/} suffix=
 	[ ! -e $entry/partition ] || suffix=-part$(cat $entry/partition)
-	[ -e $node ] || mknod -m 660 $node b $(tr : ' ' <$entry/dev)
+	[ -z "$suffix" ] || { rm -f $node; mknod -m 660 $node b $(tr : ' ' <$entry/dev); }
 	for link in %[2]s; do mkdir -p ${link%%/*}; ln -sfr $node $link$suffix; done
 done
 `, filepath.Base(d.Device), strings.Join(d.links, " "))

@@ -82,13 +82,16 @@ func (a *API) readParameter(region, reference string, decrypt bool) (document, *
 	case len(versions) == 0:
 		return nil, refuse("ParameterNotFound", "")
 	}
-	parameter := document{"Name": reference, "ARN": ParameterARN(region, name), "DataType": "text"}
+	parameter := document{"Name": name, "ARN": ParameterARN(region, name), "DataType": "text"}
+	if !strings.Contains(reference, "/") {
+		parameter["Name"] = name[1:]
+	}
 	number := len(versions)
 	if selected {
 		if number, _ = strconv.Atoi(selector); number < 1 || number > len(versions) {
 			return nil, refuse("ParameterVersionNotFound", "version %s of %s was not found", selector, name)
 		}
-		parameter["Name"], parameter["Selector"] = strings.TrimSuffix(reference, ":"+selector), ":"+selector
+		parameter["Selector"] = ":" + selector
 	}
 	version := versions[number-1]
 	if version.kind == "SecureString" && !decrypt {
