@@ -32,6 +32,8 @@ type Command struct {
 	As *syscall.Credential
 	// Output takes stdout and stderr as they come, in place of the Result.
 	Output io.Writer
+	// Files are inherited, from descriptor 3 on.
+	Files []*os.File
 }
 
 // Result is what a program printed, and how it ended.
@@ -77,6 +79,7 @@ func (c Command) Run(ctx context.Context) (Result, error) {
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: c.As}
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGTERM) }
 	cmd.WaitDelay = stopGrace
+	cmd.ExtraFiles = c.Files
 
 	err = cmd.Run()
 	result := Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
