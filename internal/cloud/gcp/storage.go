@@ -1,0 +1,48 @@
+package gcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"os"
+
+	"bootagent/internal/cloud/metadata"
+	"bootagent/internal/web"
+)
+
+// GetObject reads gs://BUCKET/NAME[?version=GENERATION]. It uses plain HTTP, because the
+// Cloud Storage SDK would add more to the binary than all the other clients together.
+func (c *Client) GetObject(ctx context.Context, u *url.URL, header http.Header) (*http.Response, error) {
+	base, emulator := "https://storage.googleapis.com", os.Getenv("STORAGE_EMULATOR_HOST")
+	if emulator != "" {
+		base = metadata.BaseURL(emulator)
+	}
+	object := url.URL{Path: "/" + u.Host + u.Path}
+	if generation := u.Query().Get("version"); generation != "" {
+		object.RawQuery = url.Values{"generation": {generation}}.Encode()
+	}
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, base+object.RequestURI(), nil)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", web.SafeURL(u), err)
+	}
+	for _, name := range []string{"Range", "If-Match", "If-None-Match"} {
+		if value := header.Get(name); value != "" {
+			request.Header.Set(name, value)
+		}
+	}
+	// Without this a gzip-encoded object is unpacked on the way, and fits neither its checksum nor a range.
+	request.Header.Set("Accept-Encoding", "gzip")
+	switch token, err := c.cachedToken(ctx); {
+	case err == nil:
+		request.Header.Set("Authorization", "Bearer "+token.Reveal())
+	case emulator == "" || !errors.Is(err, errNoCredentials):
+		return nil, fmt.Errorf("read %s: %w", web.SafeURL(u), err)
+	}
+	response, err := web.Do(c.web.HTTP(), request)
+	if err != nil {
+		return nil, c.explain(ctx, errors.Unwrap(err), "storage.objects.get", web.SafeURL(u))
+	}
+	return response, nil
+}
