@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -15,6 +16,9 @@ import (
 
 	"bootagent/internal/retry"
 )
+
+// oldestAPI is that of Docker 19.03.
+const oldestAPI = "1.40"
 
 // A change, such as a first start that fills a volume, is silent for longer than a question.
 const changePatience = 6
@@ -26,7 +30,11 @@ var ErrUnreachable = errors.New("cannot reach Docker")
 type Client struct {
 	stall time.Duration
 	// A closure, so that the linker can drop the methods that are never called.
-	connect func() (*client.Client, error)
+	connect func(afresh bool) (*client.Client, error)
+	// lastProgress is when any pull last moved.
+	lastProgress atomic.Pointer[time.Time]
+	// Older engines let two networks have one name.
+	creatingNetwork sync.Mutex
 }
 
 // New returns a Client that dials nothing before its first call, and gives up on an engine that
@@ -41,13 +49,18 @@ func At(host string, stallTimeout time.Duration) *Client {
 }
 
 func newClient(stall time.Duration, where client.Opt) *Client {
-	return &Client{stall: stall, connect: sync.OnceValues(func() (*client.Client, error) {
-		api, err := client.NewClientWithOpts(where, client.WithAPIVersionNegotiation())
-		if err != nil {
-			return nil, fmt.Errorf("%w; check DOCKER_HOST", err)
+	var lock sync.Mutex
+	var api *client.Client
+	return &Client{stall: stall, connect: func(afresh bool) (_ *client.Client, err error) {
+		lock.Lock()
+		defer lock.Unlock()
+		if api == nil || afresh {
+			if api, err = client.NewClientWithOpts(where, client.WithAPIVersionNegotiation()); err != nil {
+				return nil, fmt.Errorf("%w; check DOCKER_HOST", err)
+			}
 		}
 		return api, nil
-	})}
+	}}
 }
 
 // Ping fails unless the engine answers.
@@ -69,13 +82,21 @@ func (c *Client) Info(ctx context.Context) (info system.Info, err error) {
 
 // do makes one call, which may take as long as limit.
 func (c *Client) do(ctx context.Context, limit time.Duration, call func(context.Context, *client.Client) error) error {
-	api, err := c.connect()
+	api, err := c.connect(false)
 	if err != nil {
 		return err
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	err = call(limited, api)
+	// This negotiates. Left to itself, the library guesses a version when its ping fails.
+	if err = api.NewVersionError(limited, oldestAPI, "bootagent"); err == nil {
+		err = call(limited, api)
+	}
+	if errdefs.IsInvalidArgument(err) && mentions(err, "client version") {
+		// The engine was upgraded since the version was agreed.
+		_, _ = c.connect(true)
+		return retry.Transient(engineError{err})
+	}
 	if err != nil && ctx.Err() == nil && limited.Err() != nil {
 		return retry.Transient(fmt.Errorf("%w: %s gave no answer for %s", ErrUnreachable, api.DaemonHost(), limit))
 	}
@@ -88,22 +109,4 @@ func (c *Client) change(ctx context.Context, extra time.Duration, call func(cont
 		return err
 	}
 	return c.do(ctx, changePatience*c.stall+extra, call)
-}
-
-func classify(err error, host string) error {
-	switch {
-	case err == nil:
-		return nil
-	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
-		return err
-	case isDeniedSocket(err):
-		return retry.Permanent(fmt.Errorf("%w at %s: permission denied; run as root", ErrUnreachable, host))
-	case client.IsErrConnectionFailed(err):
-		return retry.Transient(fmt.Errorf("%w at %s; is it installed and started?", ErrUnreachable, host))
-	case errdefs.IsInvalidArgument(err), errdefs.IsNotFound(err), errdefs.IsNotImplemented(err),
-		errdefs.IsPermissionDenied(err), errdefs.IsUnauthorized(err):
-		return retry.Permanent(engineError{err})
-	default:
-		return retry.Transient(engineError{err})
-	}
 }

@@ -1,9 +1,16 @@
 package docker
 
 import (
+	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/client"
+
+	"bootagent/internal/retry"
 )
 
 // engineError is the engine's answer without the client's preamble.
@@ -15,7 +22,23 @@ func (e engineError) Error() string {
 
 func (e engineError) Unwrap() error { return e.error }
 
-func isDeniedSocket(err error) bool { return errors.Is(err, fs.ErrPermission) }
+func classify(err error, host string) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, context.Canceled), errors.Is(err, context.DeadlineExceeded):
+		return err
+	case errors.Is(err, fs.ErrPermission):
+		return retry.Permanent(fmt.Errorf("%w at %s: permission denied; run as root", ErrUnreachable, host))
+	case client.IsErrConnectionFailed(err):
+		return retry.Transient(fmt.Errorf("%w at %s; is it installed and started?", ErrUnreachable, host))
+	case errdefs.IsInvalidArgument(err), errdefs.IsNotFound(err), errdefs.IsNotImplemented(err),
+		errdefs.IsPermissionDenied(err), errdefs.IsUnauthorized(err):
+		return retry.Permanent(engineError{err})
+	default:
+		return retry.Transient(engineError{err})
+	}
+}
 
 // mentions reports whether err's text holds one of the lower-case phrases. The engine passes on
 // what a registry or a runtime said as text alone, under one status.
