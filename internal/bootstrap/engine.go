@@ -100,6 +100,11 @@ func (g *Graph) CheckIDs(ids []string) error {
 // Converge makes one pass. It returns once no step is running: nil, ErrStepFailed or ctx's error.
 func (e *Engine) Converge(ctx context.Context, selection Pass) error {
 	defer e.change(func() { e.report.Converging = false })
+	for _, n := range e.graph.nodes {
+		if early, ok := n.step.(Early); ok && n.outcome == "" && !n.undecided && !n.isSkipped() {
+			early.BeforeSteps()
+		}
+	}
 	newScheduler(ctx, e, selection).run()
 	if ctx.Err() != nil {
 		return ctx.Err()

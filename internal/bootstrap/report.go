@@ -40,8 +40,10 @@ type Report struct {
 	Converging bool      `json:"converging"`
 	StartedAt  time.Time `json:"started_at"`
 	// ReadyMS is when every required step was first done, from StartedAt.
-	ReadyMS *int64       `json:"ready_ms,omitempty"`
-	Steps   []StepReport `json:"steps"`
+	ReadyMS *int64 `json:"ready_ms,omitempty"`
+	// ReloadError is why the config on disk was refused, while an earlier one stays in force.
+	ReloadError string       `json:"reload_error,omitempty"`
+	Steps       []StepReport `json:"steps"`
 }
 
 // StepReport is the state of one step. Times count from the Report's StartedAt.

@@ -30,6 +30,11 @@ type Refreshing interface {
 	Refresh() (every time.Duration, group string)
 }
 
+// Early is a Step with something to do before the first step starts, as far as constants render it.
+type Early interface {
+	BeforeSteps()
+}
+
 // Probe is a check that goes on after its step has succeeded. The VM is ready only while it passes.
 type Probe struct {
 	// Name is shown on the health port. It defaults to the step's id.
@@ -37,4 +42,6 @@ type Probe struct {
 	Check func(context.Context) error
 	// Grace, if set, makes it a workload: down for longer than this, the VM is no longer live.
 	Grace time.Duration
+	// External marks a check of something that replacing this VM would not mend.
+	External bool
 }

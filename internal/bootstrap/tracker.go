@@ -55,6 +55,9 @@ func (t *tracker) Changed() <-chan struct{} {
 // SetDraining sets whether the Report's state is Draining, whatever the steps say.
 func (t *tracker) SetDraining(draining bool) { t.change(func() { t.draining = draining }) }
 
+// SetReloadError sets the Report's ReloadError, which must be redacted.
+func (t *tracker) SetReloadError(message string) { t.change(func() { t.report.ReloadError = message }) }
+
 // Applied lists the steps that have succeeded, each after those that it waited for.
 func (t *tracker) Applied() []Applied {
 	t.mu.Lock()

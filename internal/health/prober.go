@@ -1,0 +1,72 @@
+package health
+
+import (
+	"context"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/http"
+
+	"github.com/moby/sys/mountinfo"
+
+	"bootagent/internal/host/docker"
+	"bootagent/internal/host/systemd"
+	"bootagent/internal/retry"
+	"bootagent/internal/web"
+)
+
+// Prober runs Probes.
+type Prober struct {
+	Web     *web.Client
+	Systemd *systemd.Client
+	Docker  *docker.Client
+}
+
+// Check runs a probe once. Every failure is transient: what does not work yet may work soon.
+func (p *Prober) Check(ctx context.Context, probe Probe) error {
+	bounded, cancel := context.WithTimeout(ctx, probe.Timeout)
+	defer cancel()
+	return retry.Transient(p.check(bounded, probe))
+}
+
+func (p *Prober) check(ctx context.Context, probe Probe) error {
+	switch {
+	case probe.HTTP != "":
+		return p.Call(ctx, http.MethodGet, probe.HTTP, probe.Insecure)
+	case probe.Unit != "":
+		return p.Systemd.CheckActive(ctx, systemd.FullName(probe.Unit))
+	case probe.Container != "":
+		return p.Docker.CheckRunning(ctx, probe.Container)
+	case probe.Mount != "":
+		if mounted, err := mountinfo.Mounted(string(probe.Mount)); err != nil || mounted {
+			return err
+		}
+		return fmt.Errorf("nothing is mounted on %s", probe.Mount)
+	}
+	connection, err := (&net.Dialer{}).DialContext(ctx, "tcp", string(probe.TCP))
+	if err != nil {
+		return err
+	}
+	return connection.Close()
+}
+
+// Call sends a request with no body to a service on or near this VM, and accepts 2xx and 3xx.
+func (p *Prober) Call(ctx context.Context, method string, url web.URL, insecure bool) error {
+	request, err := http.NewRequestWithContext(ctx, method, string(url), nil)
+	if err != nil {
+		return url.Validate()
+	}
+	request.Close = true // A kept connection would hide a listener that is gone.
+	client := p.Web.Direct()
+	if insecure {
+		client.Transport = &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+	}
+	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	response, err := web.Do(client, request)
+	if web.StatusCode(err)/100 == 3 {
+		return nil
+	} else if err != nil {
+		return err
+	}
+	return response.Body.Close()
+}
