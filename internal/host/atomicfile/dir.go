@@ -11,7 +11,15 @@ import (
 )
 
 // MkdirAll makes dir and its missing parents with mode 0755, so that they survive a power cut.
+// It refuses a dir that is reached through a planted link.
 func MkdirAll(dir string) error {
+	if err := CheckLinks(dir); err != nil {
+		return err
+	}
+	return mkdirAll(dir)
+}
+
+func mkdirAll(dir string) error {
 	if info, err := os.Stat(dir); err == nil {
 		if !info.IsDir() {
 			return &fs.PathError{Op: "mkdir", Path: dir, Err: syscall.ENOTDIR}
@@ -20,7 +28,7 @@ func MkdirAll(dir string) error {
 	}
 	parent := filepath.Dir(dir)
 	if parent != dir {
-		if err := MkdirAll(parent); err != nil {
+		if err := mkdirAll(parent); err != nil {
 			return err
 		}
 	}

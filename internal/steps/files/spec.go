@@ -1,0 +1,120 @@
+// Package files is the files section: files, links, directories, sets of files, and single lines.
+package files
+
+import (
+	"errors"
+	"io/fs"
+	"regexp"
+	"strings"
+
+	"bootagent/internal/config"
+	"bootagent/internal/host/account"
+	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/secrets"
+)
+
+// Spec is an entry of the files section.
+type Spec struct {
+	Path config.Path `key:"path,required" doc:"Where it goes. Missing parents are made with mode 0755."`
+	File
+	Link      string             `key:"link" doc:"Makes a symbolic link to this target."`
+	Directory bool               `key:"directory" doc:"True makes a directory."`
+	Children  map[childName]File `key:"children" doc:"Makes a directory with these files, which change as one set."`
+	Line      secrets.Value      `key:"line" doc:"Ensures that the file has this line, and leaves its other lines alone."`
+	Match     pattern            `key:"match" doc:"A regular expression for the lines that line replaces."`
+}
+
+// File is the content and attributes of one file.
+type File struct {
+	Content  config.Literal `key:"content" doc:"The content, exactly as written."`
+	Template secrets.Value  `key:"template" doc:"The content, as a template."`
+	Mode     *config.Mode   `key:"mode" doc:"The permissions. The default is 0644, 0600 for a file that holds a secret, and 0755 for a new directory."`
+	Owner    account.Owner  `key:"owner" doc:"user or user:group, by name or number. Children default to their directory's."`
+	Check    string         `key:"check" enum:"json,yaml,toml,pem,key-pair" doc:"What the content must be before it replaces the old. key-pair is a private key with its certificate, in one file or among the children."`
+}
+
+// Validate checks a child.
+func (f *File) Validate(c *config.Check) {
+	c.OneOf("content", "template")
+	f.checkContent(c)
+}
+
+// Validate checks an entry.
+func (s *Spec) Validate(c *config.Check) {
+	if s.Path == "/" {
+		c.Failf("path", "must not be /")
+	}
+	if c.Has("children") {
+		c.AtMostOne("children", "content", "template", "link", "line")
+	} else {
+		c.OneOf("content", "template", "link", "directory", "line")
+	}
+	c.OnlyWith("line", "match")
+	switch {
+	case c.Has("directory") && !s.Directory:
+		c.Failf("directory", "must be true, or be left out")
+	case c.Has("link"):
+		s.validateLink(c)
+	case c.Has("line"):
+		s.validateLine(c)
+	case c.Has("children"):
+		s.checkChildren(c)
+	case c.Has("directory"):
+		c.AtMostOne("directory", "check")
+	default:
+		s.checkContent(c)
+	}
+}
+
+func (s *Spec) validateLink(c *config.Check) {
+	if s.Link == "" {
+		c.Failf("link", "must not be empty")
+	}
+	for _, key := range []string{"mode", "owner", "check"} {
+		c.AtMostOne("link", key)
+	}
+}
+
+func (s *Spec) validateLine(c *config.Check) {
+	if s.Line.IsEmpty() || strings.ContainsAny(s.Line.Reveal(), "\r\n") {
+		c.Failf("line", "must be exactly one line; use an entry for each")
+	}
+	c.AtMostOne("line", "check")
+}
+
+func (f File) text() secrets.Value {
+	if f.Content != "" {
+		return secrets.Plain(string(f.Content))
+	}
+	return f.Template
+}
+
+func (f File) attributes(fallback fs.FileMode) (atomicfile.Attributes, error) {
+	owner, err := f.Owner.Resolve()
+	return atomicfile.Attributes{Mode: f.Mode.Or(fallback), Owner: owner}, err
+}
+
+func defaultMode(text secrets.Value) fs.FileMode {
+	if text.IsSecret() {
+		return 0o600
+	}
+	return 0o644
+}
+
+type childName string
+
+func (n childName) Validate() error {
+	if n == "" || n == "." || strings.HasPrefix(string(n), "..") || strings.ContainsAny(string(n), "/\x00") {
+		return errors.New("must be a file name, with no / in it and no .. at its start")
+	}
+	return nil
+}
+
+type pattern string
+
+func (p pattern) Validate() error {
+	if _, err := regexp.Compile(string(p)); err != nil {
+		return errors.New("must be a regular expression in Go's syntax")
+	}
+	return nil
+}
