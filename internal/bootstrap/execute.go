@@ -60,6 +60,11 @@ func (s *scheduler) newTask(n *node) *Task {
 func execute(ctx context.Context, step Step, task *Task, counted bool) error {
 	ctx, cancel := context.WithTimeout(ctx, task.Timeout)
 	defer cancel()
+	defer func() {
+		for _, cleanUp := range task.deferred {
+			cleanUp()
+		}
+	}()
 	attempts := 0
 	err := retry.Do(ctx, func() error {
 		attempts++

@@ -30,6 +30,7 @@ type Task struct {
 
 	changes     []Change
 	probes      []Probe
+	deferred    []func()
 	value       any
 	hasValue    bool
 	fingerprint string
@@ -63,6 +64,9 @@ func (t *Task) change(change Change, do func() error) error {
 
 // Changed reports whether the step has changed anything, or in a dry run would have.
 func (t *Task) Changed() bool { return len(t.changes) > 0 }
+
+// Defer calls cleanUp after the step's last attempt, for what it keeps between attempts.
+func (t *Task) Defer(cleanUp func()) { t.deferred = append(t.deferred, cleanUp) }
 
 // Progress shows how many bytes of a transfer are done. total is zero if it is unknown.
 func (t *Task) Progress(done, total int64) {
