@@ -79,6 +79,26 @@ func (e *Engine) Inherit(earlier Report) {
 	}
 }
 
+// Carry takes over an earlier report's results for a pass that is limited to some steps, so that the
+// status stays whole. Unlike Inherit it vouches for nothing: a step that runs gives its own result.
+func (e *Engine) Carry(earlier Report) {
+	for _, step := range earlier.Steps {
+		if n := e.graph.byID[step.ID]; n != nil && step.Revision == e.report.Steps[n.index].Revision && step.State != Running {
+			step.Changed, step.Changes = false, nil
+			e.update(n.index, func(s *StepReport) { *s = step })
+		}
+	}
+}
+
+// Prepare lets the Early steps act. The service calls it before it waits for the lock.
+func (e *Engine) Prepare() {
+	for _, n := range e.graph.nodes {
+		if early, ok := n.step.(Early); ok && n.outcome == "" && !n.undecided && !n.isSkipped() {
+			early.BeforeSteps()
+		}
+	}
+}
+
 // Pass selects what Converge does, besides running each step that has not succeeded yet.
 type Pass struct {
 	// Only limits the pass to these steps and what they need.
@@ -100,11 +120,6 @@ func (g *Graph) CheckIDs(ids []string) error {
 // Converge makes one pass. It returns once no step is running: nil, ErrStepFailed or ctx's error.
 func (e *Engine) Converge(ctx context.Context, selection Pass) error {
 	defer e.change(func() { e.report.Converging = false })
-	for _, n := range e.graph.nodes {
-		if early, ok := n.step.(Early); ok && n.outcome == "" && !n.undecided && !n.isSkipped() {
-			early.BeforeSteps()
-		}
-	}
 	newScheduler(ctx, e, selection).run()
 	if ctx.Err() != nil {
 		return ctx.Err()

@@ -1,0 +1,28 @@
+package main
+
+import (
+	"github.com/spf13/cobra"
+
+	"bootagent/internal/agent"
+)
+
+func applyCommand(g *globals) *cobra.Command {
+	var options agent.ApplyOptions
+	command := &cobra.Command{
+		Use:     "apply",
+		Short:   "Bring this machine to the config, once",
+		Example: "  bootagent apply -c bootagent.yaml\n  bootagent apply --only containers.app",
+		Args:    cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			return g.agent(g.machine()).Apply(command.Context(), options)
+		},
+	}
+	addApplyFlags(command, &options)
+	return command
+}
+
+func addApplyFlags(command *cobra.Command, options *agent.ApplyOptions) {
+	command.Flags().StringArrayVar(&options.Only, "only", nil, "take only the step with this `id`, and what it needs; may be repeated")
+	command.Flags().BoolVar(&options.Prune, "prune", false, "then remove the containers and units that bootagent made and the config no longer names")
+	command.MarkFlagsMutuallyExclusive("only", "prune")
+}

@@ -1,0 +1,56 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
+
+	"bootagent/internal/agent"
+	"bootagent/internal/install"
+	"bootagent/internal/source"
+)
+
+func installCommand(g *globals) *cobra.Command {
+	return &cobra.Command{
+		Use:   "install",
+		Short: "Put the binary and its systemd unit in place, and queue the unit",
+		Long: `Put the binary and its systemd unit in place, and queue the unit without waiting for it.
+
+The unit keeps the flags given here, and reads the --config sources at each start.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if os.Geteuid() != 0 {
+				return errors.New("install writes a systemd unit; run it as root")
+			}
+			flags, err := g.serviceFlags(command.Root().PersistentFlags())
+			if err != nil {
+				return &agent.InputError{Err: err}
+			}
+			return install.Install(command.Context(), g.log, g.machine().systemd, install.Options{Flags: flags, StateDir: g.stateDir})
+		},
+	}
+}
+
+// serviceFlags repeats the global flags that were given, so that they hold from any directory.
+func (g *globals) serviceFlags(given *pflag.FlagSet) (flags []string, err error) {
+	for _, name := range g.configs {
+		if name == "-" {
+			return nil, errors.New("the service cannot read its config from standard input; write it to " + agent.ConfigDir + "/config.yaml")
+		}
+		if name != "user-data" && source.Ref(name).Scheme() == "" {
+			if name, err = filepath.Abs(name); err != nil {
+				return nil, err
+			}
+		}
+		flags = append(flags, "--config="+name)
+	}
+	given.VisitAll(func(flag *pflag.Flag) {
+		if flag.Changed && flag.Name != "config" {
+			flags = append(flags, "--"+flag.Name+"="+flag.Value.String())
+		}
+	})
+	return flags, nil
+}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"os"
+
+	"bootagent/internal/agent"
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/cloud"
+	"bootagent/internal/health"
+	"bootagent/internal/host/docker"
+	"bootagent/internal/host/systemd"
+	"bootagent/internal/source"
+	"bootagent/internal/state"
+	"bootagent/internal/web"
+)
+
+// machine holds the clients that steps share. None does any I/O before it is used.
+type machine struct {
+	web     *web.Client
+	cloud   *cloud.Cloud
+	sources *source.Reader
+	systemd *systemd.Client
+	docker  *docker.Client
+	prober  *health.Prober
+
+	// healthPort is set only by run.
+	healthPort *health.Server
+	// offline is set by commands that may run on another machine than the config is for.
+	offline bool
+}
+
+func (g *globals) machine() *machine {
+	m := &machine{
+		web:     web.New(web.Options{StallTimeout: g.stallTimeout, UserAgent: "bootagent/" + version}),
+		systemd: systemd.New(),
+		docker:  docker.New(g.stallTimeout),
+	}
+	m.cloud = cloud.New(g.provider, m.web)
+	m.sources = source.NewReader(m.cloud, m.web)
+	m.prober = &health.Prober{Web: m.web, Systemd: m.systemd, Docker: m.docker}
+	return m
+}
+
+func (g *globals) agent(m *machine) *agent.Agent {
+	return &agent.Agent{
+		Log:      g.log,
+		Redactor: &g.redactor,
+		State:    state.Open(g.stateDir),
+		Run:      state.Open(g.runDir),
+		Config: agent.Loader{
+			Sources:  g.configs,
+			Reader:   m.sources,
+			Stdin:    os.Stdin,
+			Sections: m.sections,
+			Timeout:  bootstrap.DefaultTimeout,
+		},
+	}
+}

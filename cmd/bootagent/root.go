@@ -1,0 +1,28 @@
+package main
+
+import "github.com/spf13/cobra"
+
+func rootCommand(g *globals) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "bootagent",
+		Short: "Take a fresh cloud VM to a working, healthy one from a short YAML file",
+		Long: `bootagent takes a fresh cloud VM to a working, healthy one from a short YAML file.
+
+Exit codes: 0 success, 1 a step failed, 2 bad config or usage.`,
+		Version:           version,
+		SilenceErrors:     true,
+		SilenceUsage:      true,
+		PersistentPreRunE: func(command *cobra.Command, _ []string) error { return g.resolve(command) },
+	}
+	g.register(root.PersistentFlags())
+	root.AddCommand(
+		applyCommand(g),
+		installCommand(g),
+		planCommand(g),
+		runCommand(g),
+		statusCommand(g),
+		validateCommand(g),
+		versionCommand(),
+	)
+	return root
+}

@@ -1,0 +1,20 @@
+package main
+
+import (
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/steps/files"
+	"bootagent/internal/steps/healthport"
+	"bootagent/internal/steps/hostfacts"
+)
+
+// sections lists every kind of step, roughly as a boot needs them. The reference follows this order,
+// and pruning reverses it.
+func (m *machine) sections() []bootstrap.Section {
+	return []bootstrap.Section{
+		hostfacts.Section(m.offline),
+
+		files.Section(),
+
+		healthport.Section(m.healthPort, m.prober),
+	}
+}

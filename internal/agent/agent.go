@@ -1,0 +1,139 @@
+// Package agent is the life of the process: it loads the config, converges under the lock, and keeps
+// the status file up to date, once or as a service.
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/secrets"
+	"bootagent/internal/state"
+)
+
+// Agent holds what all commands that converge have in common.
+type Agent struct {
+	Log        *slog.Logger
+	Redactor   *secrets.Redactor
+	State, Run *state.Store
+	Config     Loader
+}
+
+// ApplyOptions are the flags of apply.
+type ApplyOptions struct {
+	Only  []string
+	Prune bool
+}
+
+// Apply converges once.
+func (a *Agent) Apply(ctx context.Context, options ApplyOptions) error {
+	graph, err := a.Config.Load(ctx, a.Log)
+	if err != nil {
+		return err
+	}
+	if err := graph.CheckIDs(options.Only); err != nil {
+		return &InputError{fmt.Errorf("--only: %w", err)}
+	}
+	unlock, err := a.lock(ctx)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	engine, err := a.newEngine(graph, false)
+	if err != nil {
+		return err
+	}
+	if earlier, err := ReadStatus(a.Run.Dir()); err == nil && len(options.Only) > 0 {
+		engine.Carry(earlier.Report)
+	}
+	err = a.converge(ctx, engine, bootstrap.Pass{Only: options.Only}, options.Prune)
+	a.logOutcome(engine.Report(), err, len(options.Only) > 0)
+	return err
+}
+
+// Plan is a dry run. It takes no lock and writes nothing.
+func (a *Agent) Plan(ctx context.Context, options ApplyOptions) (bootstrap.Report, []bootstrap.Change, error) {
+	graph, err := a.Config.Load(ctx, a.Log)
+	if err != nil {
+		return bootstrap.Report{}, nil, err
+	}
+	if err := graph.CheckIDs(options.Only); err != nil {
+		return bootstrap.Report{}, nil, &InputError{fmt.Errorf("--only: %w", err)}
+	}
+	engine, err := a.newEngine(graph, true)
+	if err != nil {
+		return bootstrap.Report{}, nil, err
+	}
+	var pruned []bootstrap.Change
+	if err = engine.Converge(ctx, bootstrap.Pass{Only: options.Only}); err == nil && options.Prune {
+		pruned, err = engine.Prune(ctx)
+	}
+	return engine.Report(), pruned, err
+}
+
+func (a *Agent) newEngine(graph *bootstrap.Graph, dryRun bool) (*bootstrap.Engine, error) {
+	hasher, err := a.State.Hasher(!dryRun)
+	if err != nil {
+		return nil, withRootHint(err)
+	}
+	env := bootstrap.Env{Log: a.Log, Redactor: a.Redactor, Hasher: hasher, State: a.State, Run: a.Run, DryRun: dryRun}
+	if dryRun {
+		env.Log = slog.New(slog.DiscardHandler)
+	}
+	return bootstrap.NewEngine(graph, env), nil
+}
+
+// converge makes one pass, with the status file following it. The caller holds the lock.
+func (a *Agent) converge(ctx context.Context, engine *bootstrap.Engine, pass bootstrap.Pass, prune bool) error {
+	defer a.publishStatus(engine)()
+	if err := engine.Converge(ctx, pass); err != nil || !prune {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, pruneTimeout)
+	defer cancel()
+	_, err := engine.Prune(ctx)
+	return err
+}
+
+// pruneTimeout leaves a runner that the config no longer names time to finish its job.
+const pruneTimeout = time.Hour
+
+func (a *Agent) logOutcome(report bootstrap.Report, err error, partial bool) {
+	var failed []string
+	changed, blocked := 0, 0
+	for _, step := range report.Steps {
+		switch {
+		case step.State == bootstrap.Failed && !step.Optional:
+			failed = append(failed, step.ID)
+		case step.State == bootstrap.Blocked && !step.Optional:
+			blocked++
+		case step.Changed:
+			changed++
+		}
+	}
+	took := time.Since(report.StartedAt).Round(time.Millisecond)
+	switch {
+	case err == nil && partial:
+		a.Log.Info(fmt.Sprintf("done in %s", took), "event", "done")
+	case err == nil:
+		a.Log.Info(fmt.Sprintf("ready after %s; %s changed", took, steps(changed)), "event", "ready")
+	case errors.Is(err, bootstrap.ErrStepFailed) && len(failed) == 0:
+		a.Log.Error(fmt.Sprintf("not ready: %s blocked; see bootagent status", steps(blocked)), "event", "failed")
+	case errors.Is(err, bootstrap.ErrStepFailed):
+		a.Log.Error(fmt.Sprintf("not ready: %s failed, %s blocked; see bootagent status", strings.Join(failed, ", "), steps(blocked)), "event", "failed")
+	}
+}
+
+func steps(count int) string {
+	switch count {
+	case 0:
+		return "nothing"
+	case 1:
+		return "1 step"
+	}
+	return fmt.Sprintf("%d steps", count)
+}

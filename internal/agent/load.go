@@ -1,0 +1,94 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"time"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
+	"bootagent/internal/retry"
+	"bootagent/internal/source"
+)
+
+// ConfigDir holds the config when no source is given.
+const ConfigDir = "/etc/bootagent"
+
+// ErrNoConfig reports that no source was given and the default places are empty.
+var ErrNoConfig = errors.New("no config: write " + ConfigDir + "/config.yaml, or pass --config")
+
+// Loader reads a config's layers and checks them.
+type Loader struct {
+	// Sources are the layers; a later one wins. Empty means the default places.
+	Sources []string
+	Reader  *source.Reader
+	Stdin   io.Reader
+	// Sections is called for each load, so that no two configs share the state of a step.
+	Sections func() []bootstrap.Section
+	// Timeout bounds the retries of one source.
+	Timeout time.Duration
+}
+
+// Load returns the graph, or an InputError with every fault.
+func (l Loader) Load(ctx context.Context, log *slog.Logger) (*bootstrap.Graph, error) {
+	names := l.Sources
+	if len(names) == 0 {
+		if names = defaultSources(); len(names) == 0 {
+			return nil, &InputError{ErrNoConfig}
+		}
+	}
+	var root *config.Node
+	var faults config.Faults
+	complete := true
+	for _, name := range names {
+		content, err := l.read(ctx, log, name)
+		if err != nil {
+			return nil, err
+		}
+		layer, layerFaults := config.Parse(source.ConfigName(name), content)
+		faults = append(faults, layerFaults...)
+		if layer == nil {
+			complete = false
+		} else {
+			root = config.Merge(root, layer)
+		}
+	}
+	// Without one of its layers, a config would show faults that it does not have.
+	if !complete {
+		return nil, &InputError{faults.Err()}
+	}
+	graph, graphFaults := bootstrap.Load(root, l.Sections())
+	if err := append(faults, graphFaults...).Err(); err != nil {
+		return nil, &InputError{err}
+	}
+	return graph, nil
+}
+
+func (l Loader) read(ctx context.Context, log *slog.Logger, name string) (content []byte, err error) {
+	ctx, cancel := context.WithTimeout(ctx, l.Timeout)
+	defer cancel()
+	err = retry.Do(ctx, func() error {
+		content, err = l.Reader.ReadConfig(ctx, name, l.Stdin)
+		return err
+	}, func(err error, wait time.Duration) {
+		log.Warn(fmt.Sprintf("trying again in %s: %v", wait.Round(time.Millisecond), err), "step", "config", "event", "retry")
+	})
+	if err != nil && !retry.IsTransient(err) && ctx.Err() == nil {
+		err = &InputError{err}
+	}
+	return content, err
+}
+
+func defaultSources() []string {
+	names, _ := filepath.Glob(ConfigDir + "/config.d/*.yaml") // The pattern is valid.
+	// One that cannot be read must be reported, not passed over.
+	if _, err := os.Lstat(ConfigDir + "/config.yaml"); !errors.Is(err, os.ErrNotExist) {
+		names = append([]string{ConfigDir + "/config.yaml"}, names...)
+	}
+	return names
+}
