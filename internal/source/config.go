@@ -11,7 +11,6 @@ import (
 
 	"bootagent/internal/cloud"
 	"bootagent/internal/retry"
-	"bootagent/internal/web"
 )
 
 const pinMark = "#sha256="
@@ -45,13 +44,11 @@ func (r *Reader) ReadConfig(ctx context.Context, name string, stdin io.Reader) (
 // ConfigName is how messages name a config: without its pin, or a URL's password and query.
 func ConfigName(name string) string {
 	name, _, _ = strings.Cut(name, pinMark)
-	switch at, _ := Ref(name).parseAnyURL(); {
+	switch {
 	case name == "-":
 		return "stdin"
-	case at.url != nil:
-		return web.SafeURL(at.url)
 	case Ref(name).IsURL():
-		return "the config's URL"
+		return Ref(name).Describe()
 	}
 	return name
 }

@@ -57,7 +57,7 @@ func (r Ref) parseAnyURL() (at location, err error) {
 	case at.scheme == "gcp-secret":
 		err = at.parseGCPSecret()
 	case at.scheme == "file":
-		at.name = strings.TrimPrefix(at.name, "//")
+		at.name, _ = r.FilePath()
 	case at.scheme == "env" && strings.ContainsAny(at.name, "= $"):
 		err = errors.New("must be env:NAME, with the variable's bare name")
 	case at.scheme != "env" && strings.ContainsAny(at.name, " %#"):

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"slices"
 	"strings"
+
+	"bootagent/internal/web"
 )
 
 // Ref names a source, such as ssm:/ci/token. No error about a Ref that does not parse quotes it:
@@ -57,3 +59,25 @@ func (r Ref) Scheme() string {
 
 // IsURL reports whether the source is written as a URL.
 func (r Ref) IsURL() bool { return slices.Contains([]string{"s3", "gs", "https", "http"}, r.Scheme()) }
+
+// IsLocal reports whether the source is on the VM or its metadata server, where no proxy or CA matters.
+func (r Ref) IsLocal() bool {
+	return slices.Contains([]string{"file", "env", "ec2", "ec2-tag", "gce"}, r.Scheme())
+}
+
+// FilePath returns the path of a file: source.
+func (r Ref) FilePath() (path string, isFile bool) {
+	path, isFile = strings.CutPrefix(string(r), "file:")
+	return strings.TrimPrefix(path, "//"), isFile
+}
+
+// Describe names the source for a message, without a URL's password and query.
+func (r Ref) Describe() string {
+	switch at, err := r.parseAnyURL(); {
+	case err != nil:
+		return "the source"
+	case at.url != nil:
+		return web.SafeURL(at.url)
+	}
+	return string(r)
+}
