@@ -6,6 +6,7 @@ import (
 	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/cloud"
+	"bootagent/internal/fetch"
 	"bootagent/internal/health"
 	"bootagent/internal/host/docker"
 	"bootagent/internal/host/systemd"
@@ -19,6 +20,7 @@ type machine struct {
 	web     *web.Client
 	cloud   *cloud.Cloud
 	sources *source.Reader
+	fetcher *fetch.Fetcher
 	systemd *systemd.Client
 	docker  *docker.Client
 	prober  *health.Prober
@@ -37,6 +39,7 @@ func (g *globals) machine() *machine {
 	}
 	m.cloud = cloud.New(g.provider, m.web)
 	m.sources = source.NewReader(m.cloud, m.web)
+	m.fetcher = fetch.New(m.web, m.cloud.GetObject)
 	m.prober = &health.Prober{Web: m.web, Systemd: m.systemd, Docker: m.docker}
 	return m
 }

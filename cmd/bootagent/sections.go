@@ -2,6 +2,7 @@ package main
 
 import (
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/steps/downloads"
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/healthport"
 	"bootagent/internal/steps/hostfacts"
@@ -13,6 +14,7 @@ func (m *machine) sections() []bootstrap.Section {
 	return []bootstrap.Section{
 		hostfacts.Section(m.offline),
 
+		downloads.Section(m.fetcher),
 		files.Section(),
 
 		healthport.Section(m.healthPort, m.prober),
