@@ -78,12 +78,16 @@ func (c *Client) ConfigIn(ctx context.Context, region string) (sdk.Config, error
 	return cfg, nil
 }
 
-func (c *Client) loadConfig(ctx context.Context) (sdk.Config, error) {
+// signedClient follows no redirect: a signature holds for one host, and S3 names the right region in its redirect.
+func (c *Client) signedClient() *http.Client {
 	client := c.web.HTTP()
-	// A signature holds for one host, and S3 names the right region in its redirect.
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return client
+}
+
+func (c *Client) loadConfig(ctx context.Context) (sdk.Config, error) {
 	cfg, err := config.LoadDefaultConfig(ctx,
-		config.WithAPIOptions([]func(*middleware.Stack) error{sendThrough(client)}),
+		config.WithAPIOptions([]func(*middleware.Stack) error{sendThrough(c.signedClient())}),
 		config.WithRetryer(func() sdk.Retryer { return sdk.NopRetryer{} }),
 		config.WithLogger(logging.Nop{}),
 		// The SDK's own metadata client stays off. The "auto" defaults mode would use it too.
