@@ -6,8 +6,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"text/template"
 	"text/template/parse"
+
+	// Go's text/template without method calls, which would stop the linker from dropping unused methods.
+	template "github.com/DataDog/datadog-agent/pkg/template/text"
 )
 
 // Unrendered marks where the known start of a text ends, while its template waits for a value.
