@@ -25,15 +25,10 @@ type Options struct {
 	Dial func(ctx context.Context, network, address string) (net.Conn, error)
 }
 
-// Route says how to reach the outside. Nil fields mean the environment's proxy and the system's CAs.
-type Route struct {
-	Proxy func(*http.Request) (*url.URL, error)
-	Roots *x509.CertPool
-}
-
 // Client hands out HTTP clients that share their connections.
 type Client struct {
 	options Options
+	route   atomic.Pointer[Route]
 	routed  atomic.Pointer[http.Transport]
 	direct  atomic.Pointer[http.Transport]
 }
@@ -51,18 +46,16 @@ func New(options Options) *Client {
 
 // SetRoute applies to every later request, also from clients handed out before.
 func (c *Client) SetRoute(route Route) {
-	if route.Proxy == nil {
-		route.Proxy = http.ProxyFromEnvironment
-	}
-	c.replace(&c.routed, route)
-	c.replace(&c.direct, Route{Roots: route.Roots})
+	c.route.Store(&route)
+	c.replace(&c.routed, route.proxyFunc(), route.Roots)
+	c.replace(&c.direct, nil, route.Roots)
 }
 
-func (c *Client) replace(transport *atomic.Pointer[http.Transport], route Route) {
+func (c *Client) replace(transport *atomic.Pointer[http.Transport], proxy func(*http.Request) (*url.URL, error), roots *x509.CertPool) {
 	old := transport.Swap(&http.Transport{
-		Proxy:               route.Proxy,
+		Proxy:               proxy,
 		DialContext:         c.options.Dial,
-		TLSClientConfig:     &tls.Config{RootCAs: route.Roots},
+		TLSClientConfig:     &tls.Config{RootCAs: roots},
 		MaxIdleConnsPerHost: 16,
 		IdleConnTimeout:     30 * time.Second,
 		// A digest is of the bytes as stored, and some stores label a .tar.gz as gzip-encoded.
