@@ -77,21 +77,24 @@ type stream struct {
 
 func (a Archive) open(ctx context.Context) (*stream, error) {
 	allowed := &allowance{maxSize: a.MaxSize}
-	packed := bufio.NewReaderSize(meter{ctx: ctx, from: io.NewSectionReader(a.File, 0, a.Size), total: &allowed.packed}, 32<<10)
+	packed := bufio.NewReaderSize(&meter{ctx: ctx, from: io.NewSectionReader(a.File, 0, a.Size), total: &allowed.packed}, 32<<10)
 	s := &stream{Reader: packed, allowance: allowed}
 	if s.isTar() { // Its first name could look like any magic number.
 		return s, nil
 	}
 	var err error
-	if s.decoder, err = decompress(packed); s.decoder != nil {
-		s.Reader = bufio.NewReader(meter{ctx: ctx, from: s.decoder, total: new(int64), check: allowed.check})
+	if s.decoder, err = decompress(packed); err != nil {
+		return nil, explainWindow(err)
 	}
-	return s, err
+	if s.decoder != nil {
+		s.Reader = bufio.NewReader(&meter{ctx: ctx, from: s.decoder, total: new(int64), check: allowed.check})
+	}
+	return s, nil
 }
 
 func (s *stream) isTar() bool {
 	const magicAt = 257
-	head, _ := s.Peek(512) // Decoders repeat their errors, so the next read reports it.
+	head, _ := s.Peek(512) // The meter repeats an error, so the next read reports it.
 	return len(head) == 512 && bytes.HasPrefix(head[magicAt:], []byte("ustar"))
 }
 

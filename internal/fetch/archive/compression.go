@@ -4,11 +4,14 @@ import (
 	"bufio"
 	"bytes"
 	"compress/bzip2"
+	"errors"
+	"fmt"
 	"io"
 
 	"github.com/klauspost/compress/gzip"
 	"github.com/klauspost/compress/zstd"
 	"github.com/ulikunitz/xz"
+	"github.com/ulikunitz/xz/lzma"
 )
 
 // decompress opens whatever compression the stream's first bytes name. It returns nil if they name none.
@@ -32,4 +35,13 @@ func decompress(packed *bufio.Reader) (io.ReadCloser, error) {
 		return io.NopCloser(bzip2.NewReader(packed)), nil
 	}
 	return nil, nil
+}
+
+// explainWindow says what a decoder's refusal of a large window means.
+func explainWindow(err error) error {
+	_, isXZ := errors.AsType[*lzma.ErrDictSize](err)
+	if isXZ || errors.Is(err, zstd.ErrWindowSizeExceeded) || errors.Is(err, zstd.ErrDecoderSizeExceeded) {
+		return fmt.Errorf("it needs more than the limit of %d MiB of memory to decompress; compress it with a smaller window", maxWindow>>20)
+	}
+	return err
 }

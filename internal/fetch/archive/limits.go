@@ -1,6 +1,7 @@
 package archive
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -49,18 +50,20 @@ type meter struct {
 	from  io.Reader
 	total *int64
 	check func(total int64) error
+	err   error
 }
 
-func (m meter) Read(p []byte) (int, error) {
-	if err := m.ctx.Err(); err != nil {
-		return 0, err
+func (m *meter) Read(p []byte) (n int, err error) {
+	if m.err = cmp.Or(m.err, m.ctx.Err()); m.err != nil {
+		return 0, m.err
 	}
-	n, err := m.from.Read(p)
+	n, err = m.from.Read(p)
 	*m.total += int64(n)
 	if m.check != nil {
-		if err := m.check(*m.total); err != nil {
-			return 0, err
+		if m.err = m.check(*m.total); m.err != nil {
+			return 0, m.err
 		}
 	}
-	return n, err
+	m.err = explainWindow(err)
+	return n, m.err
 }

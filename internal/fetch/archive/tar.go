@@ -23,7 +23,7 @@ func (a Archive) walkTar(ctx context.Context, s *stream, visit func(Entry) error
 		}
 		entry := Entry{
 			Name: header.Name, Mode: fs.FileMode(header.Mode).Perm(), ModTime: header.ModTime,
-			Body: meter{ctx: ctx, from: body, total: &written, check: s.allowance.check},
+			Body: &meter{ctx: ctx, from: body, total: &written, check: s.allowance.check},
 		}
 		switch header.Typeflag {
 		case tar.TypeXGlobalHeader: // git archive puts the commit's id in one.

@@ -52,7 +52,7 @@ func visitZipMember(ctx context.Context, member *zip.File, visit func(Entry) err
 	entry := Entry{
 		// Some Windows tools write their own separator.
 		Name: strings.ReplaceAll(member.Name, `\`, "/"), Mode: member.Mode(), ModTime: member.Modified,
-		Body: meter{ctx: ctx, from: body, total: new(int64)},
+		Body: &meter{ctx: ctx, from: body, total: new(int64)},
 	}
 	if strings.HasSuffix(entry.Name, "/") {
 		entry.Mode = fs.ModeDir | 0o755

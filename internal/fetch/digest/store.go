@@ -8,10 +8,11 @@ import (
 
 // FromStore returns the checksum that S3 or Cloud Storage sent with a whole object, if any.
 func FromStore(header http.Header) Digest {
-	// The checksum of a multipart upload may end in "-PARTS". It covers the parts' checksums and
-	// not the bytes, and is passed over because it does not decode.
+	// A composite checksum covers the checksums of an upload's parts, and not its bytes. Where only
+	// a suffix of "-PARTS" says so, it does not decode.
+	isWhole := header.Get("X-Amz-Checksum-Type") != "COMPOSITE"
 	for _, algorithm := range []Algorithm{SHA256, SHA512, sha1Sum, crc64NVME, crc32C, crc32IEEE} {
-		if found := algorithm.fromBase64(header.Get("X-Amz-Checksum-" + string(algorithm))); found != "" {
+		if found := algorithm.fromBase64(header.Get("X-Amz-Checksum-" + string(algorithm))); found != "" && isWhole {
 			return found
 		}
 	}

@@ -4,14 +4,11 @@ import (
 	"archive/tar"
 	"bytes"
 	"compress/gzip"
-	"context"
 	"crypto/sha256"
 	"fmt"
 	"io/fs"
 	"math/rand/v2"
-	"net/http"
 	"net/http/httptest"
-	"net/url"
 	"os"
 	"path/filepath"
 	"strings"
@@ -49,21 +46,17 @@ func newServer(t testing.TB) *server {
 // rig runs one download, whose keys may use $URL for the origin and $DIR for an empty directory.
 type rig struct {
 	*server
-	t         testing.TB
-	agent     *steptest.Agent
-	dir       string
-	stall     time.Duration
-	getObject fetch.GetObject
+	t     testing.TB
+	agent *steptest.Agent
+	dir   string
+	stall time.Duration
 }
 
 func newRig(t *testing.T) *rig {
 	t.Parallel()
 	r := &rig{server: newServer(t), t: t, dir: t.TempDir(), stall: time.Minute}
 	r.agent = steptest.New(t, func() []bootstrap.Section {
-		getObject := func(ctx context.Context, u *url.URL, h http.Header) (*http.Response, error) {
-			return r.getObject(ctx, u, h)
-		}
-		return []bootstrap.Section{downloads.Section(fetch.New(web.New(web.Options{StallTimeout: r.stall}), getObject))}
+		return []bootstrap.Section{downloads.Section(fetch.New(web.New(web.Options{StallTimeout: r.stall}), nil))}
 	})
 	return r
 }

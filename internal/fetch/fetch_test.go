@@ -1,0 +1,155 @@
+package fetch
+
+import (
+	"bytes"
+	"context"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"path/filepath"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sync/errgroup"
+
+	"bootagent/internal/fetch/digest"
+	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/web"
+	"bootagent/test/standin/origin"
+)
+
+// publish serves one file of each size, and returns their requests.
+func publish(t testing.TB, wrap func(http.Handler) http.Handler, sizes ...int) (requests []Request) {
+	files := origin.New()
+	server := httptest.NewServer(wrap(files))
+	t.Cleanup(server.Close)
+	for i, size := range sizes {
+		body := make([]byte, size)
+		_, _ = rand.NewChaCha8([32]byte{byte(i)}).Read(body)
+		u, err := ParseURL(fmt.Sprint(server.URL, "/", i))
+		require.NoError(t, err)
+		requests = append(requests, Request{URLs: []*url.URL{u}, Digest: digest.Digest("sha256:" + files.Put(u.Path, body))})
+	}
+	return requests
+}
+
+// fetchAll downloads side by side, in one attempt each, and syncs.
+func fetchAll(fetcher *Fetcher, dir string, requests []Request) error {
+	var group errgroup.Group
+	for i, request := range requests {
+		group.Go(func() error {
+			download := fetcher.Start(request)
+			defer download.Close()
+			file, err := download.Fetch(context.Background(), filepath.Join(dir, fmt.Sprint(i)), func(int64, int64) {})
+			if err != nil {
+				return err
+			}
+			return file.Commit(atomicfile.Attributes{Mode: 0o644})
+		})
+	}
+	return group.Wait()
+}
+
+// The store holds back every body until the budget is in use, which only parallel ranges can do.
+func TestDownloadsFillTheBudgetTogetherAndNeverExceedIt(t *testing.T) {
+	body := make([]byte, 21<<20)
+	hash := digest.SHA256.New()
+	hash.Write(body)
+	var open, most atomic.Int64
+	full := make(chan struct{})
+	fill := sync.OnceFunc(func() { close(full) })
+	defer time.AfterFunc(time.Minute, fill).Stop()
+
+	fetcher := New(nil, func(_ context.Context, _ *url.URL, header http.Header) (*http.Response, error) {
+		now := open.Add(1)
+		for seen := most.Load(); now > seen && !most.CompareAndSwap(seen, now); {
+			seen = most.Load()
+		}
+		if now == connections {
+			fill()
+		}
+		response := &http.Response{StatusCode: http.StatusOK, ContentLength: int64(len(body)), Header: http.Header{"Accept-Ranges": {"bytes"}}}
+		from, to := 0, len(body)-1
+		if _, err := fmt.Sscanf(header.Get("Range"), "bytes=%d-%d", &from, &to); err == nil {
+			response.StatusCode = http.StatusPartialContent
+			response.Header.Set("Content-Range", fmt.Sprintf("bytes %d-%d/%d", from, to, len(body)))
+		}
+		response.Body = heldBody{bytes.NewReader(body[from : to+1]), full, sync.OnceFunc(func() { open.Add(-1) })}
+		return response, nil
+	})
+	request := Request{URLs: []*url.URL{{Scheme: "s3", Host: "bucket", Path: "/file"}}, Digest: hash.Digest()}
+	require.NoError(t, fetchAll(fetcher, t.TempDir(), []Request{request, request, request, request}))
+	assert.EqualValues(t, connections, most.Load())
+	assert.Zero(t, open.Load())
+}
+
+type heldBody struct {
+	from    io.Reader
+	release <-chan struct{}
+	closed  func()
+}
+
+func (b heldBody) Read(p []byte) (int, error) { <-b.release; return b.from.Read(p) }
+func (b heldBody) Close() error               { b.closed(); return nil }
+
+// pacer spreads bytes over time at a rate. It makes up for a few milliseconds of oversleeping.
+type pacer struct {
+	mu   sync.Mutex
+	rate float64
+	next time.Time
+}
+
+func (p *pacer) wait(size int) {
+	p.mu.Lock()
+	if earliest := time.Now().Add(-5 * time.Millisecond); p.next.Before(earliest) {
+		p.next = earliest
+	}
+	p.next = p.next.Add(time.Duration(float64(size) / p.rate * float64(time.Second)))
+	until := p.next
+	p.mu.Unlock()
+	time.Sleep(time.Until(until))
+}
+
+type pacedWriter struct {
+	http.ResponseWriter
+	own, shared *pacer
+}
+
+func (w pacedWriter) Write(p []byte) (int, error) {
+	w.own.wait(len(p))
+	w.shared.wait(len(p))
+	return w.ResponseWriter.Write(p)
+}
+
+// modelLink adds 30 ms to a request, and allows 50 MB/s for each and 200 MB/s in all.
+func modelLink(next http.Handler) http.Handler {
+	shared := &pacer{rate: 200e6}
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		time.Sleep(30 * time.Millisecond)
+		next.ServeHTTP(pacedWriter{w, &pacer{rate: 50e6}, shared}, r)
+	})
+}
+
+// BenchmarkFourFiles cannot take less than 0.99 s on the model link.
+func BenchmarkFourFiles(b *testing.B) {
+	for name, link := range map[string]func(http.Handler) http.Handler{
+		"model link": modelLink,
+		"no limits":  func(next http.Handler) http.Handler { return next },
+	} {
+		b.Run(name, func(b *testing.B) {
+			requests := publish(b, link, 96e6, 48e6, 32e6, 16e6)
+			b.SetBytes(192e6)
+			b.ReportAllocs()
+			for b.Loop() {
+				require.NoError(b, fetchAll(New(web.New(web.Options{}), nil), b.TempDir(), requests))
+			}
+		})
+	}
+}
