@@ -17,10 +17,10 @@ const (
 // Configure writes bootagent's config, and installs bootagent if the host lacks it.
 func (h *Host) Configure(config string) {
 	h.t.Helper()
-	if !h.Exists(AgentPath) {
+	if !h.Exists(h.programPath("bootagent")) {
 		h.InstallProgram("bootagent")
 	}
-	h.WriteFile(ConfigPath, config, 0o600)
+	h.Deliver(ConfigPath, config, 0o600)
 }
 
 // Apply runs `bootagent apply`, whatever its exit code.
@@ -40,6 +40,9 @@ func (h *Host) MustApply(args ...string) Status {
 // at every boot. It does not wait: see WaitState.
 func (h *Host) StartService(args ...string) {
 	h.t.Helper()
+	if h.cos {
+		h.runAtEveryBoot(append([]string{h.programPath("bootagent"), "install"}, args...))
+	}
 	h.MustRun(append([]string{"bootagent", "install"}, args...)...)
 }
 

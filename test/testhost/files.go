@@ -16,18 +16,23 @@ func (h *Host) WriteFile(path, content string, mode fs.FileMode) {
 	h.write(path, strings.NewReader(content), mode)
 }
 
-// InstallProgram puts one of the programs of Program in /usr/local/bin, and returns its path.
+// InstallProgram puts one of the programs of Program in /usr/local/bin, or on a COS host under
+// /var/lib/google, and returns its path.
 func (h *Host) InstallProgram(name string) string {
 	h.t.Helper()
-	path := "/usr/local/bin/" + name
+	path := h.programPath(name)
 	h.write(path, bytes.NewReader(h.Program(name)), 0o755)
 	return path
 }
 
 func (h *Host) write(path string, content io.Reader, mode fs.FileMode) {
 	h.t.Helper()
+	h.must(h.onFiles(content, writeCommand(path, mode)...))
+}
+
+func writeCommand(path string, mode fs.FileMode) []string {
 	const script = `mkdir -p "${1%/*}/"; cat >"$1.testhost"; chmod "$2" "$1.testhost"; mv -T "$1.testhost" "$1"`
-	h.must(h.onFiles(content, "sh", "-ec", script, "write", path, fmt.Sprintf("%o", mode.Perm())))
+	return []string{"sh", "-ec", script, "write", path, fmt.Sprintf("%o", mode.Perm())}
 }
 
 // ReadFile returns a file of the host, which must exist.

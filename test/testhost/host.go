@@ -21,6 +21,11 @@ type Options struct {
 	// Docker starts the Docker daemon at each boot. Without it Docker is
 	// installed but not enabled, and the host boots faster.
 	Docker bool
+	// COS gives the host the limits of Container-Optimized OS: a read-only root, noexec /var, /home
+	// and /tmp, an /etc and a /mnt/disks that are lost at reboot, no package manager, and a firewall
+	// that drops inbound traffic. Configure, Deliver and StartService then stand for user data, which
+	// is applied again at every boot.
+	COS bool
 }
 
 // reporter is the part of testing.TB that a Host needs.
@@ -35,6 +40,7 @@ type Host struct {
 	Client *http.Client
 
 	t       reporter
+	cos     bool
 	rootfs  string
 	keeper  *keeper
 	boot    *boot
@@ -61,6 +67,9 @@ func (h *Host) open(options Options) {
 	}
 	h.env = map[string]string{}
 	h.must(h.start(h.offline("sh", "-ec", prepareScript, "prepare", h.keeper.name, fmt.Sprint(options.Docker)), nil).Wait())
+	if h.cos = options.COS; h.cos {
+		h.must(h.start(h.offline("sh", "-ec", cosPrepareScript), nil).Wait())
+	}
 	// The host sees this machine's DMI data, which may be a cloud's.
 	h.Setenv("BOOTAGENT_CLOUD", "none")
 	h.Boot()

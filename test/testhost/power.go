@@ -55,10 +55,13 @@ func (h *Host) Boot() {
 }
 
 func (h *Host) nspawn() *exec.Cmd {
-	var addDisks strings.Builder
+	var setUp strings.Builder
+	if h.cos {
+		setUp.WriteString(cosInitScript)
+	}
 	for _, disk := range h.disks {
 		if disk.attached {
-			addDisks.WriteString(disk.addScript())
+			setUp.WriteString(disk.addScript())
 		}
 	}
 	k := h.keeper
@@ -70,7 +73,7 @@ func (h *Host) nspawn() *exec.Cmd {
 		// Docker's own overlays cannot sit on the host's overlay.
 		"--bind", k.dir+"/docker:/var/lib/docker", "--bind", k.dir+"/containerd:/var/lib/containerd",
 		"--bind-ro", h.rootfs+"/usr/bin/docker:"+dockerCLI,
-		"/bin/sh", "-ec", initScript, "init", addDisks.String())
+		"/bin/sh", "-ec", initScript, "init", setUp.String())
 	// Docker needs to write to its cgroups and to /proc/sys/net.
 	cmd.Env = []string{searchPath, "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY=1", "SYSTEMD_NSPAWN_API_VFS_WRITABLE=network"}
 	return cmd

@@ -60,7 +60,7 @@ func (h *Host) Command(argv ...string) *exec.Cmd {
 		return exec.Command("sh", "-c", "echo the host is off >&2; exit 255")
 	}
 	cmd := exec.Command("nsenter", append(enter, argv...)...)
-	cmd.Env = append([]string{searchPath, "HOME=/root"}, h.environment()...)
+	cmd.Env = append([]string{searchPath + ":" + cosPrograms, "HOME=/root"}, h.environment()...)
 	return cmd
 }
 
@@ -96,7 +96,7 @@ func (h *Host) setenv(variables map[string]string) {
 	for _, variable := range h.environment() {
 		settings += fmt.Sprintf("DefaultEnvironment=%q\n", strings.ReplaceAll(variable, "%", "%%"))
 	}
-	h.WriteFile("/etc/systemd/system.conf.d/testhost.conf", settings, 0o644)
+	h.WriteImageFile("/etc/systemd/system.conf.d/testhost.conf", settings, 0o644)
 	if h.IsOn() {
 		h.MustRun(append([]string{"systemctl", "set-environment"}, h.environment()...)...)
 	}
