@@ -8,6 +8,7 @@ import (
 	"time"
 
 	manager "github.com/coreos/go-systemd/v22/dbus"
+	"golang.org/x/sys/unix"
 
 	"bootagent/internal/host/proc"
 )
@@ -28,7 +29,10 @@ type Status struct {
 	// Job is the id of the unit's queued or running job, or zero.
 	Job int
 	// Started is when the unit last left the inactive state, as time since boot; zero if it never did.
-	Started   time.Duration
+	Started time.Duration
+	// Uptime is how long an active unit has been so, and Restarts counts the automatic ones since its last start.
+	Uptime    time.Duration
+	Restarts  int
 	CanReload bool
 	// Files are the unit file and the drop-ins that systemd has read.
 	Files []string
@@ -46,6 +50,11 @@ func (s Status) IsStopped() bool { return s.Active == "inactive" || s.Active == 
 
 // Exists reports whether the unit has a file, or is masked.
 func (s Status) Exists() bool { return s.Load != "not-found" }
+
+// HasRun reports whether a one-shot service has done its work and gone inactive.
+func (s Status) HasRun() bool {
+	return s.Type == "oneshot" && s.Active == "inactive" && s.Job == 0 && s.Result == "success" && !s.conditionFailed && !s.assertFailed
+}
 
 // String describes the state for an error, as in "app.service is failed (exit-code, status 3)".
 func (s Status) String() string {
@@ -90,6 +99,10 @@ func (c *Client) Status(ctx context.Context, unit string) (Status, error) {
 		after:     property[[]string](all, "After"), outdated: property[bool](all, "NeedDaemonReload"),
 
 		conditionFailed: failed("Condition"), assertFailed: failed("Assert"),
+	}
+	status.Restarts = int(property[uint32](all, "NRestarts"))
+	if now := (unix.Timespec{}); status.IsActive() && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
+		status.Uptime = time.Duration(now.Nano()) - time.Duration(property[uint64](all, "ActiveEnterTimestampMonotonic"))*time.Microsecond
 	}
 	if job := property[[]any](all, "Job"); len(job) > 0 {
 		id, _ := job[0].(uint32)

@@ -1,0 +1,94 @@
+package units
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"bootagent/internal/host/systemd"
+	"bootagent/internal/managed"
+	"bootagent/internal/secrets"
+)
+
+// execSince is the first release of systemd with Type=exec.
+const execSince = 240
+
+// unit turns the spec into a unit for this release of systemd.
+func (s *step) unit(version int) managed.Unit {
+	spec := s.spec
+	unit := managed.Unit{Name: s.name, Foreign: s.isForeign(), Environment: spec.Environment, Credentials: map[string]secrets.Value{}}
+	for name, value := range spec.Credentials {
+		unit.Credentials[string(name)] = value
+	}
+	header, body := &unit.File.Unit, &unit.File.Service
+	spec.Systemd.Unit.addTo(header)
+	spec.Systemd.Service.addTo(body)
+
+	user, group := spec.User.Split()
+	setText(header, "Description", string(spec.Description))
+	setText(body, "Type", spec.Type)
+	setText(body, "Restart", spec.Restart)
+	setText(body, "User", user)
+	setText(body, "Group", group)
+	setText(body, "WorkingDirectory", string(spec.Directory))
+	setText(body, "KillSignal", unix.SignalName(spec.StopSignal.Number()))
+	setDuration(body, "TimeoutStopSec", spec.StopGracePeriod)
+	if unit.Foreign {
+		return unit
+	}
+
+	unit.Program = spec.Run[0]
+	body.Add("ExecStart", systemd.Command(spec.Run...))
+	if version >= execSince {
+		setText(body, "Type", "exec")
+	}
+	setText(body, "User", "root") // Without it, systemd sets no HOME.
+	if spec.Timer != nil {
+		unit.Timer = s.timer()
+	} else if slices.Contains(body.Values("Type"), "oneshot") {
+		setText(body, "RemainAfterExit", "yes")
+	} else {
+		setText(body, "Restart", "always")
+	}
+	managed.KeepTrying(&unit.File)
+	return unit
+}
+
+func (s *step) timer() *systemd.File {
+	var file systemd.File
+	schedule := s.spec.Timer
+	s.spec.Systemd.Timer.addTo(&file.Timer)
+	setText(&file.Unit, "Description", "Timer for "+cmp.Or(string(s.spec.Description), s.name))
+	setDuration(&file.Timer, "OnActiveSec", schedule.Every)
+	setDuration(&file.Timer, "OnUnitActiveSec", schedule.Every)
+	for _, when := range schedule.Calendar {
+		file.Timer.Add("OnCalendar", systemd.Text(string(when)))
+	}
+	setDuration(&file.Timer, "RandomizedDelaySec", schedule.Jitter)
+	setDuration(&file.Timer, "AccuracySec", time.Second) // The default is a minute.
+	return &file
+}
+
+func (d directives) addTo(section *systemd.Section) {
+	for _, key := range slices.Sorted(maps.Keys(d)) {
+		for _, value := range d[key] {
+			section.Add(string(key), systemd.Raw(string(value)))
+		}
+	}
+}
+
+// setText and setDuration leave alone a directive that is set already.
+func setText(section *systemd.Section, key, text string) {
+	if text != "" && !section.Has(key) {
+		section.Add(key, systemd.Text(text))
+	}
+}
+
+func setDuration(section *systemd.Section, key string, d time.Duration) {
+	if d > 0 && !section.Has(key) {
+		section.Add(key, systemd.Duration(d))
+	}
+}
