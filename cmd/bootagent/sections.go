@@ -6,6 +6,8 @@ import (
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/healthport"
 	"bootagent/internal/steps/hostfacts"
+	"bootagent/internal/steps/runners"
+	"bootagent/internal/steps/units"
 )
 
 // sections lists every kind of step, roughly as a boot needs them. The reference follows this order,
@@ -16,6 +18,9 @@ func (m *machine) sections() []bootstrap.Section {
 
 		downloads.Section(m.fetcher),
 		files.Section(),
+
+		units.Section(m.systemd, m.prober),
+		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
 
 		healthport.Section(m.healthPort, m.prober),
 	}

@@ -1,0 +1,145 @@
+package runners
+
+import (
+	"cmp"
+	"fmt"
+	"net/url"
+	"strings"
+	"time"
+
+	"bootagent/internal/config"
+	"bootagent/internal/forge/gitlab"
+	"bootagent/internal/host/systemd"
+	"bootagent/internal/secrets"
+	"bootagent/internal/source"
+	"bootagent/internal/web"
+)
+
+// GitLab is a GitLab runner.
+type GitLab struct {
+	URL               web.URL       `key:"url,required" doc:"The GitLab instance."`
+	Token             secrets.Value `key:"token" doc:"The authentication token of a runner that exists. Several VMs may share it."`
+	AccessToken       secrets.Value `key:"access_token" doc:"An access token with the create_runner scope, with which the VM creates its runner."`
+	RegistrationToken secrets.Value `key:"registration_token" doc:"A legacy registration token, with which the VM creates its runner."`
+	Store             source.Ref    `key:"store" doc:"An ssm: or gcp-secret: source that keeps the created token for this VM's successor. The runner then outlives the VM."`
+	Rotate            *bool         `key:"rotate" doc:"Whether gitlab-runner renews a token that expires, which locks out every other VM that has it. The default is true only for a created token with no store."`
+
+	GroupID         int           `key:"group_id" doc:"Creates a runner for this group, in place of an instance runner."`
+	ProjectID       int           `key:"project_id" doc:"Creates a runner for this project, in place of an instance runner."`
+	Description     string        `key:"description" doc:"The created runner's description. The default is the entry's name and the instance id."`
+	MaintenanceNote string        `key:"maintenance_note" doc:"The created runner's maintenance note."`
+	Tags            []string      `key:"tags,single" doc:"The tags of the jobs that the created runner takes."`
+	RunUntagged     *bool         `key:"run_untagged" doc:"Whether it takes jobs with no tags. The default is true only if it has none itself."`
+	Locked          bool          `key:"locked" doc:"True keeps a project runner from being enabled for other projects."`
+	Paused          bool          `key:"paused" doc:"True creates the runner paused."`
+	AccessLevel     string        `key:"access_level" enum:"not_protected,ref_protected" default:"not_protected" doc:"ref_protected limits it to protected branches and tags."`
+	MaximumTimeout  time.Duration `key:"maximum_timeout" doc:"The longest that a job may run, at least 10m."`
+
+	Binary     config.Path `key:"binary" doc:"The gitlab-runner program. The default is the one on the PATH."`
+	ConfigPath config.Path `key:"config_path" default:"/etc/gitlab-runner/config.toml" doc:"The config.toml. Runners with the same one share a process."`
+	Directory  config.Path `key:"directory" default:"/var/lib/gitlab-runner" doc:"The working directory, made if it is missing."`
+	User       string      `key:"user" doc:"The user that the shell executor runs jobs as. The default is root."`
+	Global     config.Data `key:"global,secret" doc:"Top-level settings of config.toml, such as concurrent."`
+	Config     config.Data `key:"config,secret,required" doc:"The runner's [[runners]] table of config.toml. It needs an executor."`
+}
+
+// Validate checks a GitLab runner.
+func (g *GitLab) Validate(c *config.Check) {
+	c.OneOf("token", "access_token", "registration_token")
+	for key, token := range map[string]secrets.Value{"token": g.Token, "access_token": g.AccessToken, "registration_token": g.RegistrationToken} {
+		if c.Has(key) && c.Known(key) && (trimmed(token).IsEmpty() || trimmed(token).Reveal() == unsetToken) {
+			c.Failf(key, "is empty or null; store the token where it is read from")
+		}
+	}
+	if address, err := url.Parse(string(g.URL)); err == nil && (address.User != nil || address.RawQuery != "" || address.Fragment != "") {
+		c.Failf("url", "must be the instance's address alone, with no user, query or fragment")
+	}
+	c.OnlyWith("access_token", "group_id", "project_id")
+	c.AtMostOne("group_id", "project_id")
+	for key, id := range map[string]int{"group_id": g.GroupID, "project_id": g.ProjectID} {
+		if c.Has(key) && id < 1 {
+			c.Failf(key, "must be the number that GitLab shows as the id")
+		}
+	}
+	if err := g.Store.ValidateWrite(); c.Has("store") && err != nil {
+		c.Failf("store", "%v", err)
+	}
+	if err := systemd.Command(string(g.Binary)).Err(); c.Has("binary") && err != nil {
+		c.Failf("binary", "%v", err)
+	}
+	g.validateOptions(c)
+	g.validateTables(c)
+}
+
+func (g *GitLab) validateOptions(c *config.Check) {
+	for _, key := range []string{"store", "description", "maintenance_note", "tags", "run_untagged", "locked", "paused", "access_level", "maximum_timeout"} {
+		if c.Has("token") && c.Has(key) {
+			c.Failf(key, "has no effect with token, whose runner exists and has its options in GitLab; use access_token to create one")
+		}
+	}
+	if strings.Contains(strings.Join(g.Tags, ""), ",") {
+		c.Failf("tags", "must not hold a comma; write a list, as in [docker, linux]")
+	}
+	if c.Known("tags") && len(g.Tags) == 0 && !g.options().RunUntagged {
+		c.Failf("run_untagged", "cannot be false without tags: the runner would take no job")
+	}
+	if c.Has("maximum_timeout") && g.MaximumTimeout < 10*time.Minute {
+		c.Failf("maximum_timeout", "must be at least 10m, as GitLab requires")
+	}
+}
+
+func (g *GitLab) validateTables(c *config.Check) {
+	global, isTable := g.Global.Typed(isText).(table)
+	if c.Has("global") && !isTable {
+		c.Failf("global", "must be a map")
+	}
+	if concurrent, _ := global["concurrent"].(int64); c.Has("global.concurrent") && concurrent < 1 {
+		c.Failf("global.concurrent", "must be a whole number from 1 up, with no quotes unless it is a template")
+	}
+	if c.Has("global.runners") {
+		c.Failf("global.runners", "cannot be set here; give each runner an entry, with its settings under config")
+	}
+	runner, _ := g.Config.Text().(table)
+	if executor, _ := runner["executor"].(string); executor == "" && c.Has("config") {
+		c.Failf("config", "needs an executor, such as docker or shell")
+	}
+	for _, key := range []string{"url", "token", "id", "token_obtained_at", "token_expires_at"} {
+		if c.Has("config." + key) {
+			c.Failf("config."+key, "is written by bootagent; remove it")
+		}
+	}
+	for _, key := range []string{"tags", "tag_list", "run_untagged", "locked"} {
+		if c.Has("config." + key) {
+			c.Failf("config."+key, "is a setting on the server, which config.toml cannot make; see the keys beside access_token")
+		}
+	}
+}
+
+// trimmed drops the line break that a token often gains on its way into a store.
+func trimmed(token secrets.Value) secrets.Value {
+	return secrets.New(strings.TrimSpace(token.Reveal()))
+}
+
+func (g *GitLab) creates() bool { return g.Token.IsEmpty() }
+
+func (g *GitLab) rotates() bool { return *cmp.Or(g.Rotate, new(g.creates() && g.Store == "")) }
+
+func (g *GitLab) scope() gitlab.Scope {
+	return gitlab.Scope{GroupID: g.GroupID, ProjectID: g.ProjectID}
+}
+
+// origin is what makes it the same runner. A renewed access token, or a new store, does not make another.
+func (g *GitLab) origin() []string {
+	return []string{string(g.URL), g.Token.Reveal(), fmt.Sprint(g.GroupID, g.ProjectID)}
+}
+
+func (g *GitLab) options() gitlab.Options {
+	options := gitlab.Options{
+		Description: g.Description, MaintenanceNote: g.MaintenanceNote, Tags: append([]string{}, g.Tags...),
+		RunUntagged: *cmp.Or(g.RunUntagged, new(len(g.Tags) == 0)), Locked: g.Locked, Paused: g.Paused, AccessLevel: g.AccessLevel,
+	}
+	if g.MaximumTimeout > 0 {
+		options.MaximumTimeout = new(int(g.MaximumTimeout.Seconds()))
+	}
+	return options
+}

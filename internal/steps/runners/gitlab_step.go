@@ -1,0 +1,167 @@
+package runners
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"sync"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
+	"bootagent/internal/forge/gitlab"
+	"bootagent/internal/host/account"
+	"bootagent/internal/managed"
+	"bootagent/internal/web"
+)
+
+// gitlabHost is what the GitLab runners of a VM share.
+type gitlabHost struct {
+	Machine
+	// editing guards every config.toml and unit, and the records of runners that are not admitted.
+	editing sync.Mutex
+}
+
+// gitlabRunner is the step of one entry.
+type gitlabRunner struct {
+	*gitlabHost
+	name  string
+	entry Spec
+	spec  GitLab
+}
+
+func (h *gitlabHost) runner(name string, entry Spec) *gitlabRunner {
+	spec := *cmp.Or(entry.GitLab, &GitLab{})
+	spec.URL = web.URL(strings.TrimRight(string(spec.URL), "/"))
+	spec.Token, spec.AccessToken, spec.RegistrationToken = trimmed(spec.Token), trimmed(spec.AccessToken), trimmed(spec.RegistrationToken)
+	return &gitlabRunner{gitlabHost: h, name: name, entry: entry, spec: spec}
+}
+
+func (h *gitlabHost) api(url string) *gitlab.Client { return gitlab.New(h.Web.HTTP(), url) }
+
+// setting returns a text of the runner's table.
+func (r *gitlabRunner) setting(key string) string {
+	runner, _ := r.spec.Config.Text().(table)
+	text, _ := runner[key].(string)
+	return text
+}
+
+// runnerName finds the runner's table again after gitlab-runner has rewritten the file.
+func (r *gitlabRunner) runnerName() string { return cmp.Or(r.setting("name"), r.name) }
+
+func (r *gitlabRunner) Links(links *bootstrap.Links) {
+	links.Provides(bootstrap.Unit(unitName(string(r.spec.ConfigPath))))
+	links.Needs(bootstrap.Network)
+	links.Follows(bootstrap.Packages)
+	links.NeedsOwner(account.Owner(r.spec.User))
+	if r.setting("executor") == "docker" {
+		links.Needs(bootstrap.Docker)
+	}
+	if links.Watches(r.spec.Binary); r.spec.Binary == "" {
+		links.Watches("/usr/local/bin/" + programName)
+		links.Watches("/usr/bin/" + programName)
+	}
+	links.Reads(r.spec.ConfigPath)
+	links.Reads(r.spec.Directory)
+	readPaths(links, r.spec.Config.Text())
+	r.entry.WatchLinks(links)
+}
+
+// readPaths waits for whatever the table names: builds_dir, a CA file, the host side of a volume.
+func readPaths(links *bootstrap.Links, value any) {
+	switch value := value.(type) {
+	case string:
+		path, _, _ := strings.Cut(value, ":")
+		links.Reads(config.Path(path))
+	case []any:
+		for _, item := range value {
+			readPaths(links, item)
+		}
+	case table:
+		for _, item := range value {
+			readPaths(links, item)
+		}
+	}
+}
+
+func (r *gitlabRunner) Converge(ctx context.Context, task *bootstrap.Task) error {
+	// All that can fail on this VM alone comes before anything is made in GitLab.
+	unit, err := r.unit(task)
+	if err == nil {
+		err = r.checkSiblings(ctx, task, unit)
+	}
+	if err == nil {
+		_, err = r.Systemd.Status(ctx, unit.Name)
+	}
+	if err != nil {
+		return err
+	}
+	e, err := r.enrol(ctx, task)
+	if err != nil {
+		return err
+	}
+	token, err := e.settle(ctx)
+	if err != nil {
+		return err
+	}
+	installed, err := e.run(ctx, unit, token)
+	if err == nil {
+		err = r.deleteRetired(ctx, task, r.name, &e.record)
+	}
+	if err != nil {
+		return err
+	}
+	return installed.AwaitReady(ctx, r.entry.Spec, r.Prober)
+}
+
+// enrol loads what is known of the runner.
+func (r *gitlabRunner) enrol(ctx context.Context, task *bootstrap.Task) (*enrolment, error) {
+	instance, err := r.InstanceID(ctx)
+	if err != nil {
+		return nil, err
+	}
+	r.editing.Lock()
+	defer r.editing.Unlock()
+	record, found, err := loadRegistration(task, r.name)
+	if err != nil {
+		return nil, err
+	}
+	record.ConfigPath, record.Name = cmp.Or(record.ConfigPath, string(r.spec.ConfigPath)), cmp.Or(record.Name, r.runnerName())
+	file, err := readConfigFile(record.ConfigPath)
+	if err != nil {
+		return nil, err
+	}
+	if record.Instance != instance {
+		if found {
+			task.Log.Info("this disk comes from the instance " + record.Instance + ", whose runner is left alone")
+		}
+		record = registration{Instance: instance, ConfigPath: record.ConfigPath, Name: record.Name, Globals: record.Globals}
+	}
+	e := &enrolment{gitlabRunner: r, task: task, api: r.api(string(r.spec.URL)), record: record, inFile: file.credential(record.Name)}
+	if e.record.noteRotation(task, file) {
+		err = e.save()
+	}
+	return e, err
+}
+
+// run puts the runner into config.toml, and has the process up.
+func (e *enrolment) run(ctx context.Context, unit managed.Unit, token credential) (*managed.Installed, error) {
+	e.editing.Lock()
+	defer e.editing.Unlock()
+	if err := e.leaveOldPlace(ctx); err != nil {
+		return nil, err
+	}
+	file, err := e.writeConfig(ctx, token)
+	if err == nil {
+		err = e.prepareHost()
+	}
+	if err != nil {
+		return nil, err
+	}
+	listen, _ := file.global["listen_address"].(string)
+	unit.ReadAtStart = []string{listen, systemID(e.record.Instance)}
+	installed, err := managed.Install(ctx, e.Systemd, e.task, unit)
+	if err != nil {
+		return nil, err
+	}
+	return installed, installed.Start(ctx, e.entry.Spec, e.Prober)
+}
