@@ -2,6 +2,7 @@
 package values
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -34,6 +35,19 @@ func (l Lookup) check(c *config.Check, from source.Ref) {
 	if path, isFile := from.FilePath(); isFile && !strings.HasPrefix(path, "/") {
 		c.Failf("from", "must name the file by its absolute path")
 	}
+}
+
+// spellNull reads `absent_if: null` as its author means it. To YAML it is no value at all, and
+// the placeholder would pass for the secret.
+func spellNull(entry *config.Node) *config.Node {
+	spelled := *entry
+	spelled.Entries = slices.Clone(entry.Entries)
+	for i, key := range spelled.Entries {
+		if key.Key == "absent_if" && key.Value.Kind == config.Null {
+			spelled.Entries[i].Value = &config.Node{Kind: config.Scalar, At: key.At, Text: "null"}
+		}
+	}
+	return &spelled
 }
 
 func linkSource(links *bootstrap.Links, from source.Ref) {

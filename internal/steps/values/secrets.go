@@ -39,7 +39,7 @@ func (s SecretSpec) Validate(c *config.Check) {
 // Secrets defines the secrets section.
 func Secrets(reader *source.Reader, cloud *cloud.Cloud) bootstrap.Section {
 	return bootstrap.Define(bootstrap.Section{
-		Name: "secrets", Values: true,
+		Name: "secrets", Values: true, Expand: spellNull,
 		Doc: "Secret values for templates, as .secrets.NAME. Each reaches only the places that name it.",
 	}, func(_ string, spec SecretSpec) bootstrap.Step { return secretStep{spec, reader, cloud} })
 }

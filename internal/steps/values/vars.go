@@ -35,7 +35,7 @@ func expandVar(entry *config.Node) *config.Node {
 	ref := source.Ref(entry.Text)
 	switch scheme := ref.Scheme(); {
 	case entry.Kind != config.Scalar && entry.Kind != config.List:
-		return entry
+		return spellNull(entry)
 	case scheme == "" || ref.IsURL() || strings.HasPrefix(entry.Text, "file://") || strings.HasPrefix(entry.Text, scheme+": "):
 		return entry.Under("value")
 	default:

@@ -1,0 +1,76 @@
+package source
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestRefsParse(t *testing.T) {
+	const parameter, secret = "arn:aws-cn:ssm:cn-north-1:123456789012:parameter/a:3", "arn:aws-us-gov:secretsmanager:us-gov-west-1:123456789012:secret:rds!a-Ab12Cd"
+	for ref, want := range map[Ref]location{
+		"ssm:/a/b.c":                        {name: "/a/b.c"},
+		"ssm:/a?version=3&region=eu-west-1": {name: "/a:3", version: "3", region: "eu-west-1"},
+		"ssm:" + parameter:                  {name: parameter, region: "cn-north-1"},
+		"aws-secret:" + secret:              {name: secret, region: "us-gov-west-1"},
+		"aws-secret:a/b?stage=AWSPREVIOUS":  {name: "a/b", stage: "AWSPREVIOUS"},
+		"gcp-secret:a?project=p&version=2":  {name: "a", project: "p", version: "2"},
+		"gcp-secret:projects/p/locations/us-east1/secrets/a/versions/latest": {name: "a", project: "p", region: "us-east1", version: "latest"},
+		"ec2-tag:aws:autoscaling:groupName":                                  {name: "aws:autoscaling:groupName"},
+		"file:///etc/a b?":                                                   {name: "/etc/a b?"},
+	} {
+		got, err := ref.parse()
+		require.NoError(t, err, ref)
+		want.scheme = ref.Scheme()
+		assert.Equal(t, want, got)
+	}
+}
+
+func TestABadRefIsExplainedAndNeverQuoted(t *testing.T) {
+	for ref, want := range map[Ref]string{
+		"glrt-canary":               "is not a source",
+		"canary:canary":             "is not a source",
+		"ssm:":                      "names nothing",
+		"ssm: canary":               "space",
+		"ssm:canary$":               "ssm:NAME",
+		"ssm:/canary:1?version=2":   "one version",
+		"ssm:/a?canary=1":           "version, region",
+		"ssm:/a?region=canary.com/": "region",
+		"ssm:arn:aws:ssm:us-east-1:123456789012:parameter/canary?region=eu-west-1": "two different",
+		"aws-secret:canary:key::":   "field",
+		"gcp-secret:p/canary":       "projects/PROJECT",
+		"s3://canary":               "BUCKET/OBJECT",
+		"https://canary:canary@":    "not a valid URL",
+		"https://a/b#canary":        "#",
+		"http://example.com/canary": "use https://",
+		"env:$canary":               "bare name",
+	} {
+		err := ref.Validate()
+		require.ErrorContains(t, err, want, ref)
+		assert.NotContains(t, err.Error(), "canary")
+	}
+}
+
+func TestOnlyWhatIsNamedCanBeChanged(t *testing.T) {
+	for _, ref := range []Ref{"ssm:/a:3", "ssm:/a?version=3", "ssm:arn:aws:ssm:us-east-1:123456789012:parameter/a", "aws-secret:a?stage=x", "env:A"} {
+		assert.Error(t, ref.ValidateDelete(), ref)
+		assert.Error(t, ref.ValidateWrite(), ref)
+	}
+}
+
+func FuzzRef(f *testing.F) {
+	for _, seed := range []string{"ssm:/a:1?region=b", "gcp-secret:projects/p/secrets/a?version=1", "s3://b/k?version=1", "https://u:p@h/p?q", "file:///a"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		at, err := Ref(text).parse()
+		if err != nil {
+			return
+		}
+		assert.True(t, strings.HasPrefix(text, at.scheme+":"))
+		assert.NotEmpty(t, Ref(text).Describe())
+		assert.Regexp(t, `^[a-z0-9-]*$`, at.region, "a region becomes part of a host name")
+	})
+}
