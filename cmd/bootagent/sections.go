@@ -8,6 +8,7 @@ import (
 	"bootagent/internal/steps/hostfacts"
 	"bootagent/internal/steps/runners"
 	"bootagent/internal/steps/units"
+	"bootagent/internal/steps/values"
 )
 
 // sections lists every kind of step, roughly as a boot needs them. The reference follows this order,
@@ -15,6 +16,9 @@ import (
 func (m *machine) sections() []bootstrap.Section {
 	return []bootstrap.Section{
 		hostfacts.Section(m.offline),
+		values.Cloud(m.cloud),
+		values.Vars(m.sources),
+		values.Secrets(m.sources, m.cloud),
 
 		downloads.Section(m.fetcher),
 		files.Section(),
