@@ -123,7 +123,7 @@ func TestMetadataOnIPv6OnlyIsFoundQuickly(t *testing.T) {
 
 func TestMetadataNeverUsesTheProxy(t *testing.T) {
 	const proxy = "proxy.invalid:3128"
-	route := web.Route{Proxy: http.ProxyURL(&url.URL{Scheme: "http", Host: proxy})}
+	route := web.Route{Proxy: &url.URL{Scheme: "http", Host: proxy}}
 
 	a := cloudtest.NewAWS(t)
 	a.Web.SetRoute(route)

@@ -2,7 +2,6 @@
 package cloudtest
 
 import (
-	"net/http"
 	"net/url"
 	"os"
 	"strings"
@@ -49,7 +48,7 @@ func New(t testing.TB) World {
 	ClearEnvironment(t)
 	network := &Network{t: t, listeners: map[string]*listener{}}
 	client := web.New(web.Options{Dial: network.dial})
-	client.SetRoute(web.Route{Proxy: func(*http.Request) (*url.URL, error) { return nil, nil }})
+	client.SetRoute(web.Route{Proxy: &url.URL{}, NoProxy: []string{"*"}}) // Not the environment's proxy.
 	return World{network, client}
 }
 
