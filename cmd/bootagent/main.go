@@ -23,6 +23,7 @@ const (
 var errReported = errors.New("reported")
 
 func main() {
+	serveAsEntrypoint()
 	// The modes of what the agent makes must not depend on who started it.
 	syscall.Umask(0o022)
 	os.Exit(run())

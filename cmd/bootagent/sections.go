@@ -2,6 +2,7 @@ package main
 
 import (
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/steps/containers"
 	"bootagent/internal/steps/downloads"
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/healthport"
@@ -24,6 +25,7 @@ func (m *machine) sections() []bootstrap.Section {
 		files.Section(),
 
 		units.Section(m.systemd, m.prober),
+		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober}),
 		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
 
 		healthport.Section(m.healthPort, m.prober),

@@ -17,15 +17,8 @@ const (
 	tokenUser = "<token>"
 )
 
-// These decide who is handed the VM's identity, so they match whole names, with no port. A region's
-// shape matters too: 123456789012.dkr.ecr.s3.amazonaws.com is a bucket that anyone can own.
-var (
-	googleRegistry = regexp.MustCompile(`^(?:(?:[a-z0-9-]+\.)?gcr\.io|(?:[a-z0-9-]+-)?docker\.pkg\.dev)$`)
-	ecrRegistry    = regexp.MustCompile(`^\d{12}\.(?:dkr\.ecr(?:-fips)?\.(` + awsRegion + `)\.amazonaws\.com(?:\.cn)?` +
-		`|dkr-ecr(?:-fips)?\.(` + awsRegion + `)\.on\.(?:aws|amazonwebservices\.com\.cn))$`)
-)
-
-const awsRegion = `[a-z]{2}(?:-[a-z]+)+-\d+`
+// googleRegistry decides who is handed the VM's token, so it matches whole names, with no port.
+var googleRegistry = regexp.MustCompile(`^(?:(?:[a-z0-9-]+\.)?gcr\.io|(?:[a-z0-9-]+-)?docker\.pkg\.dev)$`)
 
 // Credentials open one registry. The zero value pulls anonymously.
 type Credentials struct {
@@ -59,14 +52,6 @@ func RegistryOf(image string) (string, error) {
 
 // IsGoogleRegistry reports whether host is Artifact Registry or Container Registry.
 func IsGoogleRegistry(host string) bool { return googleRegistry.MatchString(host) }
-
-// ECRRegion returns the region of a private ECR registry, or "" for any other host.
-func ECRRegion(host string) string {
-	if match := ecrRegistry.FindStringSubmatch(host); match != nil {
-		return match[1] + match[2]
-	}
-	return ""
-}
 
 func serverAddress(host string) string {
 	if host == hub {

@@ -5,6 +5,8 @@ import (
 	"errors"
 
 	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/client"
 )
@@ -28,7 +30,17 @@ func (c *Client) Image(ctx context.Context, name string) (*Image, error) {
 	return &found, nil
 }
 
-// RemoveImage removes a name, and with its last name the image. It never forces.
+// IsImageUsed reports whether any container, running or not, is made from the image.
+func (c *Client) IsImageUsed(ctx context.Context, id string) (used bool, err error) {
+	err = c.do(ctx, c.stall, func(ctx context.Context, api *client.Client) error {
+		users, err := api.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("ancestor", id))})
+		used = len(users) > 0
+		return err
+	})
+	return used, err
+}
+
+// RemoveImage removes an image. It never forces.
 func (c *Client) RemoveImage(ctx context.Context, name string) error {
 	err := c.change(ctx, 0, func(ctx context.Context, api *client.Client) error {
 		_, err := api.ImageRemove(ctx, name, image.RemoveOptions{PruneChildren: true})

@@ -1,0 +1,62 @@
+package containers
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/docker/docker/api/types/container"
+
+	"bootagent/internal/config"
+	"bootagent/internal/entrypoint"
+)
+
+// Healthcheck is Docker's own check. A key that is left out keeps the image's value.
+type Healthcheck struct {
+	Test        []string      `key:"test,single" doc:"[CMD, program, …], [CMD-SHELL, text], or text for the image's shell."`
+	Interval    time.Duration `key:"interval" doc:"The time between checks."`
+	Timeout     time.Duration `key:"timeout" doc:"How long one check may take."`
+	Retries     uint16        `key:"retries" doc:"How many failures in a row make it unhealthy."`
+	StartPeriod time.Duration `key:"start_period" doc:"How long after the start failures do not count."`
+	Disable     bool          `key:"disable" doc:"True turns the image's check off."`
+}
+
+// Validate checks the test's form.
+func (h *Healthcheck) Validate(c *config.Check) {
+	if len(h.Test) > 1 && h.Test[0] != "CMD" && h.Test[0] != "CMD-SHELL" {
+		c.Failf("test", "must start with CMD or CMD-SHELL")
+	}
+}
+
+func (h *Healthcheck) config() *container.HealthConfig {
+	if h == nil {
+		return nil
+	}
+	test := h.Test
+	if h.Disable || slices.Equal(test, []string{"NONE"}) {
+		test = []string{"NONE"}
+	} else if len(test) == 1 {
+		test = []string{"CMD-SHELL", test[0]}
+	}
+	return &container.HealthConfig{Test: test, Interval: h.Interval, Timeout: h.Timeout, Retries: int(h.Retries), StartPeriod: h.StartPeriod}
+}
+
+// wrapHealthcheck lets the check see the secret variables too.
+func wrapHealthcheck(own, images *container.HealthConfig, shell []string) *container.HealthConfig {
+	wrapped := *cmp.Or(own, &container.HealthConfig{})
+	if len(wrapped.Test) == 0 && images != nil {
+		wrapped.Test = images.Test
+	}
+	if len(wrapped.Test) < 2 {
+		return own
+	}
+	argv := wrapped.Test[1:]
+	if wrapped.Test[0] == "CMD-SHELL" {
+		if len(shell) == 0 {
+			shell = []string{"/bin/sh", "-c"}
+		}
+		argv = slices.Concat(shell, argv)
+	}
+	wrapped.Test = append([]string{"CMD"}, entrypoint.Wrap(argv...)...)
+	return &wrapped
+}

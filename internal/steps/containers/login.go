@@ -1,0 +1,140 @@
+package containers
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/cloud/aws"
+	"bootagent/internal/config"
+	"bootagent/internal/host/docker"
+	"bootagent/internal/secrets"
+)
+
+// RegistryAuth is one way to log in to the image's registry.
+type RegistryAuth struct {
+	Username   secrets.Value `key:"username" doc:"The user to log in as."`
+	Password   secrets.Value `key:"password" doc:"The user's password or token."`
+	Config     secrets.Value `key:"config" doc:"The content of a Docker config.json, as from a secret."`
+	ConfigFile config.Path   `key:"config_file" doc:"The path of a Docker config.json, which another step may make."`
+	Helper     helperName    `key:"helper" doc:"A credential helper: ecr-login runs docker-credential-ecr-login."`
+}
+
+// Validate requires one way.
+func (a *RegistryAuth) Validate(c *config.Check) {
+	c.OneOf("password", "config", "config_file", "helper")
+	c.OnlyWith("password", "username")
+	if c.Has("password") && !c.Has("username") {
+		c.Failf("password", "needs a username")
+	}
+}
+
+type helperName string
+
+func (n helperName) Validate() error {
+	return must(docker.IsHelperName(string(n)), "must be a helper's name without its path, such as ecr-login")
+}
+
+func defaultConfigFile() config.Path {
+	home, _ := os.UserHomeDir() // A system service has none.
+	return config.Path(filepath.Join(cmp.Or(os.Getenv("DOCKER_CONFIG"), filepath.Join(cmp.Or(home, "/root"), ".docker")), "config.json"))
+}
+
+func (a *RegistryAuth) links(links *bootstrap.Links) {
+	if a == nil {
+		links.Reads(defaultConfigFile())
+		return
+	}
+	links.Reads(a.ConfigFile)
+	if a.Helper != "" {
+		links.Follows(bootstrap.Packages)
+		for _, dir := range []string{"/usr/local/bin/", "/usr/bin/"} {
+			links.Reads(config.Path(dir + docker.HelperPrefix + string(a.Helper)))
+		}
+	}
+}
+
+// login is credentials, with the words for the case that they are refused.
+type login struct {
+	docker.Credentials
+	how, advice string
+}
+
+// login gets credentials anew for each pull, since tokens expire. A config.json that has none for the
+// registry leaves it to the VM's identity.
+func (s *imageStep) login(ctx context.Context, task *bootstrap.Task) (found login, err error) {
+	host, err := docker.RegistryOf(string(s.Image))
+	if err != nil {
+		return found, err
+	}
+	found.advice = "check the image's name, and that this login may read it"
+	switch auth := s.RegistryAuth; {
+	case auth == nil:
+		found.how = "with the login in " + string(defaultConfigFile())
+		if found.Credentials, err = fromConfigFile(ctx, defaultConfigFile(), host); errors.Is(err, fs.ErrNotExist) {
+			err = nil
+		}
+	case auth.ConfigFile != "":
+		found.how = "with the login in " + string(auth.ConfigFile)
+		found.Credentials, err = fromConfigFile(ctx, auth.ConfigFile, host)
+	case !auth.Config.IsEmpty():
+		found.how = "with the login in registry_auth.config"
+		found.Credentials, err = fromConfig(ctx, "registry_auth.config", []byte(auth.Config.Reveal()), host)
+	case auth.Helper != "":
+		found.how = "with the login from " + docker.HelperPrefix + string(auth.Helper)
+		found.Credentials, err = docker.AskHelper(ctx, string(auth.Helper), host)
+	default:
+		found.how = "with the user name and password of registry_auth"
+		found.Credentials = docker.Credentials{Registry: host, Username: auth.Username.Reveal(), Password: auth.Password}
+	}
+	if err != nil || !found.IsEmpty() {
+		return found, err
+	}
+	return s.identity(ctx, task, host), nil
+}
+
+// identity logs in as the VM, at its cloud's own registries only. Without one, a public image still pulls.
+func (s *imageStep) identity(ctx context.Context, task *bootstrap.Task, host string) login {
+	found := login{Credentials: docker.Credentials{Registry: host}, how: "as the VM"}
+	var err error
+	switch {
+	case docker.IsGoogleRegistry(host):
+		found.Username = "oauth2accesstoken"
+		found.Password, err = s.Cloud.GCP.AccessToken(ctx)
+		found.advice = "its service account needs roles/artifactregistry.reader, and the VM a scope such as cloud-platform"
+	case aws.IsECR(host):
+		found.Username, found.Password, err = s.Cloud.AWS.ECRCredentials(ctx, host)
+		found.advice = "its role needs ecr:BatchGetImage and ecr:GetDownloadUrlForLayer on the repository"
+	default:
+		return login{how: "with no login", advice: "check the image's name, or give a login for " + host + " in registry_auth"}
+	}
+	if err != nil {
+		task.Log.Info(fmt.Sprintf("pulling with no login: %v", err))
+		return login{how: "with no login", advice: fmt.Sprintf("the VM's identity was not to be had: %v", err)}
+	}
+	return found
+}
+
+func fromConfigFile(ctx context.Context, path config.Path, host string) (docker.Credentials, error) {
+	content, err := os.ReadFile(string(path))
+	if err != nil {
+		return docker.Credentials{}, err
+	}
+	return fromConfig(ctx, string(path), content, host)
+}
+
+func fromConfig(ctx context.Context, name string, content []byte, host string) (credentials docker.Credentials, err error) {
+	file, err := docker.ParseConfigFile(content)
+	if err == nil {
+		credentials, err = file.Credentials(ctx, host)
+	}
+	if err != nil {
+		err = fmt.Errorf("%s: %w", name, err)
+	}
+	return credentials, err
+}

@@ -1,0 +1,113 @@
+package containers
+
+import (
+	"errors"
+	"net/netip"
+	"regexp"
+	"strconv"
+	"strings"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/go-connections/nat"
+	"github.com/docker/go-units"
+
+	"bootagent/internal/service"
+)
+
+func must(ok bool, otherwise string) error {
+	if !ok {
+		return errors.New(otherwise)
+	}
+	return nil
+}
+
+var validName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]+$`)
+
+// objectName names a container, a network or a volume.
+type objectName string
+
+func (n objectName) Validate() error {
+	return must(validName.MatchString(string(n)), "must be two or more letters, digits, _ . and -, with a letter or digit first")
+}
+
+type variable string
+
+func (v variable) Validate() error {
+	return must(v != "" && !strings.ContainsAny(string(v), "=\x00"), "must be a variable's name, with no = in it")
+}
+
+type label string
+
+func (l label) Validate() error {
+	return must(l != "" && !strings.HasPrefix(string(l), labelPrefix), "must not be empty, or start with "+labelPrefix)
+}
+
+type port string
+
+func (p port) Validate() error {
+	_, err := nat.ParsePortSpec(string(p))
+	return must(err == nil, `must be [[IP:]HOST:]CONTAINER[/PROTOCOL] with ports up to 65535, as in "8080:80"`)
+}
+
+type address string
+
+func (a address) Validate() error {
+	_, err := netip.ParseAddr(string(a))
+	return must(err == nil, "must be an IP address")
+}
+
+type extraHost string
+
+func (h extraHost) split() (name, ip string) {
+	name, ip, found := strings.Cut(string(h), "=")
+	if !found {
+		name, ip, _ = strings.Cut(string(h), ":")
+	}
+	return name, strings.Trim(ip, "[]")
+}
+
+func (h extraHost) Validate() error {
+	name, ip := h.split()
+	return must(name != "" && (ip == "host-gateway" || address(ip).Validate() == nil), "must be NAME:IP or NAME:host-gateway")
+}
+
+type size string
+
+func (s size) bytes() int64 {
+	if s == "-1" {
+		return -1
+	}
+	bytes, _ := units.RAMInBytes(string(s))
+	return max(bytes, 0)
+}
+
+func (s size) Validate() error {
+	_, err := units.RAMInBytes(string(s))
+	return must(err == nil || s == "" || s == "-1", "must be a size, such as 512m or 2g")
+}
+
+type stopSignal string
+
+func (s stopSignal) Validate() error {
+	// Numbers and real-time signals are for images that run an init system.
+	if _, err := strconv.ParseUint(string(s), 10, 6); err == nil || strings.Contains(string(s), "RTM") {
+		return nil
+	}
+	return service.Signal(s).Validate()
+}
+
+type restartPolicy string
+
+var restartSyntax = regexp.MustCompile(`^(?:no|always|unless-stopped|on-failure(?::\d{1,9})?)$`)
+
+func (r restartPolicy) Validate() error {
+	return must(restartSyntax.MatchString(string(r)), `must be unless-stopped, always, on-failure, on-failure:N or "no"`)
+}
+
+func (r restartPolicy) isEndless() bool { return r == "always" || r == "unless-stopped" }
+
+func (r restartPolicy) policy() container.RestartPolicy {
+	name, count, _ := strings.Cut(string(r), ":")
+	retries, _ := strconv.Atoi(count)
+	return container.RestartPolicy{Name: container.RestartPolicyMode(name), MaximumRetryCount: retries}
+}
