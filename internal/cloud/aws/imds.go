@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"strings"
+	"time"
 
 	"bootagent/internal/cloud/metadata"
 	"bootagent/internal/retry"
@@ -77,6 +78,8 @@ func (c *Client) readWithToken(ctx context.Context, path string) ([]byte, error)
 // Identity is the instance's identity document.
 type Identity struct {
 	AccountID, Region, AvailabilityZone, InstanceID, InstanceType, PrivateIP string
+	// PendingTime is the launch, or the last start after a stop.
+	PendingTime time.Time
 }
 
 // Identity reads the identity document, once.
