@@ -3,6 +3,8 @@ package main
 import (
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/steps/containers"
+	"bootagent/internal/host/blockdev"
+	"bootagent/internal/steps/disks"
 	"bootagent/internal/steps/downloads"
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/healthport"
@@ -21,6 +23,7 @@ func (m *machine) sections() []bootstrap.Section {
 		values.Vars(m.sources),
 		values.Secrets(m.sources, m.cloud),
 
+		disks.Section(blockdev.NewFinder("/sys", "/dev"), disks.EBS{Volumes: m.cloud.AWS.AttachedVolumes, Untag: m.cloud.AWS.UntagVolume}),
 		downloads.Section(m.fetcher),
 		files.Section(),
 

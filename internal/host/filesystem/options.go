@@ -1,0 +1,83 @@
+package filesystem
+
+import (
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// makeFlags are the flags that only tune a new file system. All others are refused: a list of the
+// dangerous ones would miss abbreviations, clusters such as -qF, and what a later release adds.
+func (t Type) makeFlags() (valued, plain []string) {
+	switch t {
+	case Ext4:
+		return strings.Fields("-b -C -e -E -g -G -i -I -J -L -m -M -N -O -T"), strings.Fields("-j -q")
+	case XFS:
+		return strings.Fields("-b -d -i -l -L -m -n -s"), strings.Fields("-K -q")
+	case Btrfs:
+		return strings.Fields("-d -L -m -n -O -R -s --checksum --csum --data --features --label --metadata --nodesize --sectorsize"),
+			strings.Fields("-K -M -q --mixed --nodiscard")
+	}
+	return []string{"-L"}, nil
+}
+
+// redirecting finds the settings inside a flag's value that send writes to another place, or take
+// away the UUID by which an interrupted format is recognised.
+var redirecting = regexp.MustCompile(`(?i)(?:^|[,\s])(offset|device|journal_dev|name|file|logdev|rtdev|uuid)(?:$|[=,\s])`)
+
+// CheckMakeOptions refuses whatever could force a format, skip it or aim it elsewhere.
+func (t Type) CheckMakeOptions(options []string) error {
+	valued, plain := t.makeFlags()
+	for i := 0; i < len(options); i++ {
+		if slices.Contains(plain, options[i]) {
+			continue
+		}
+		flag, value, joined := splitFlag(options[i])
+		if !slices.Contains(valued, flag) {
+			return fmt.Errorf("item %d is not allowed, as nothing may force a format or redirect it; %s may be given %s",
+				i+1, t.MakeTool(), strings.Join(slices.Concat(valued, plain), " "))
+		}
+		if !joined {
+			if i++; i == len(options) || strings.HasPrefix(options[i], "-") {
+				return fmt.Errorf("%s needs a value, as the next item", flag)
+			}
+			value = options[i]
+		}
+		if match := redirecting.FindStringSubmatch(value); match != nil && flag != "-L" && flag != "--label" {
+			return fmt.Errorf("the setting %s of %s is not allowed, as nothing may redirect a format or choose its UUID", match[1], flag)
+		}
+	}
+	return nil
+}
+
+func splitFlag(option string) (flag, value string, joined bool) {
+	if strings.HasPrefix(option, "--") {
+		return strings.Cut(option, "=")
+	}
+	if len(option) <= 2 {
+		return option, "", false
+	}
+	return option[:2], option[2:], true
+}
+
+// CheckMountOptions refuses the options that make mount do anything but mount this device.
+func CheckMountOptions(options []string) error {
+	for option := range strings.SplitSeq(strings.Join(options, ","), ",") {
+		name, _, _ := strings.Cut(strings.ToLower(option), "=")
+		switch name {
+		case "ro", "rw":
+			return errors.New("must not hold ro or rw; use read_only")
+		case "nofail", "noauto", "auto", "_netdev":
+			return fmt.Errorf("must not hold %s, which is for fstab; use optional for a disk that may be missing", name)
+		case "bind", "rbind", "move", "remount", "loop", "offset", "sizelimit", "encryption", "helper", "uhelper",
+			"device", "logdev", "rtdev", "journal_dev", "journal_path", "source":
+			return fmt.Errorf("must not hold %s, which would mount or write to something else", name)
+		}
+		if strings.HasPrefix(name, "x-") || strings.HasPrefix(name, "verity.") {
+			return errors.New("must not hold x- or verity options, which are for fstab and for mount itself")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,13 @@
+//go:build !linux
+
+package filesystem
+
+import (
+	"errors"
+	"os"
+)
+
+func syncFilesystem(*os.File) error { return errors.ErrUnsupported }
+
+// AllocateSwap needs Linux.
+func AllocateSwap(*os.File, int64) error { return errors.ErrUnsupported }

@@ -1,0 +1,138 @@
+package disks
+
+import (
+	"errors"
+	"maps"
+	"path"
+	"path/filepath"
+	"slices"
+
+	"github.com/docker/go-units"
+
+	"bootagent/internal/config"
+	"bootagent/internal/host/account"
+	"bootagent/internal/host/blockdev"
+	"bootagent/internal/host/filesystem"
+	"bootagent/internal/host/mounts"
+)
+
+// Spec is one entry of the disks section.
+type Spec struct {
+	Device       Device               `key:"device" doc:"The disk: pd:NAME, ebs:vol-ID, ebs:/dev/sdX, instance-store:N, local-ssd:N, label:LABEL, uuid:UUID, a path under /dev, or tmpfs."`
+	Partition    int                  `key:"partition" doc:"The number of an existing partition to use in place of the whole disk."`
+	Mount        config.Path          `key:"mount" doc:"Where to mount the disk; the directory is made if it is missing."`
+	Filesystem   filesystem.Type      `key:"filesystem" enum:"ext4,xfs,btrfs,swap" default:"ext4" doc:"What the disk holds, or gets if it is blank; a disk that holds anything else is refused."`
+	Format       string               `key:"format" enum:"if-blank,never" default:"if-blank" doc:"Whether a disk that is proven blank gets a file system."`
+	MkfsOptions  []string             `key:"mkfs_options" doc:"Arguments for mkfs, one to an item; those that could force a format or redirect it are refused."`
+	MountOptions []string             `key:"mount_options,single" doc:"Options for mount, such as noatime or discard."`
+	ReadOnly     bool                 `key:"read_only" doc:"Mounts the disk read-only, and never formats, checks or grows it."`
+	Grow         bool                 `key:"grow" default:"true" doc:"Grows the file system to fill a disk that was enlarged."`
+	IfNotEmpty   string               `key:"if_not_empty" enum:"fail,hide" default:"fail" doc:"What to do if the mount point holds files, which the mount would hide."`
+	Owner        account.Owner        `key:"owner" doc:"The user and group of the disk's top directory, and of none beneath it."`
+	Mode         *config.Mode         `key:"mode" doc:"The permissions of the disk's top directory."`
+	Directories  map[string]Directory `key:"directories" doc:"Directories to make on the disk, by their path below the mount point."`
+	SwapFile     config.Path          `key:"swap_file" doc:"A file to swap to, in place of a device."`
+	Size         Size                 `key:"size" doc:"The size of a swap file or the limit of a tmpfs, such as 2G."`
+}
+
+// Directory is a part of a disk that is handed to a user.
+type Directory struct {
+	Owner account.Owner `key:"owner" doc:"Its user and group; those of the disk by default."`
+	Mode  *config.Mode  `key:"mode" doc:"Its permissions; 0755 when it is made, by default."`
+}
+
+// Device is a block device's name, or tmpfs.
+type Device blockdev.Name
+
+const tmpfs Device = "tmpfs"
+
+// Validate checks the syntax.
+func (d Device) Validate() error {
+	if d == tmpfs || d == "" {
+		return nil
+	}
+	return blockdev.Name(d).Validate()
+}
+
+// Size is a number of bytes with a binary unit.
+type Size string
+
+// Validate checks the syntax.
+func (s Size) Validate() error {
+	if s != "" && s.bytes() < 1<<20 {
+		return errors.New("must be a size of at least 1M, such as 512M or 2G")
+	}
+	return nil
+}
+
+func (s Size) bytes() int64 {
+	size, _ := units.RAMInBytes(string(s)) // It is -1 on an error.
+	return size
+}
+
+// Validate checks the rules that span keys.
+func (s *Spec) Validate(c *config.Check) {
+	c.OneOf("device", "swap_file")
+	refuse := func(what string, keys ...string) {
+		for _, key := range keys {
+			if c.Has(key) {
+				c.Failf(key, "has no meaning for %s", what)
+			}
+		}
+	}
+	ofMounts := []string{"mount", "mount_options", "read_only", "grow", "if_not_empty", "owner", "mode", "directories"}
+	ofDevices := []string{"partition", "filesystem", "format", "mkfs_options"}
+	switch {
+	case c.Has("swap_file"):
+		refuse("a swap file", slices.Concat(ofMounts, ofDevices)...)
+		if s.SwapFile == "" {
+			c.Failf("swap_file", "must not be empty")
+		}
+		if s.Size == "" {
+			c.Failf("size", "is required for a swap file")
+		}
+		return
+	case !c.Has("device") || !c.Known("device", "filesystem"):
+		return
+	case s.Device == "":
+		c.Failf("device", "must not be empty")
+	case s.Device == tmpfs:
+		refuse("a tmpfs", append(ofDevices, "read_only", "grow")...)
+		s.validateMount(c)
+	case s.Filesystem == filesystem.Swap:
+		refuse("a swap device", append(ofMounts, "size")...)
+	default:
+		refuse("a disk, which is used whole", "size")
+		s.validateMount(c)
+	}
+	if s.Partition < 0 || s.Partition > 0 && blockdev.Name(s.Device).ByContent() {
+		c.Failf("partition", "must be a number from 1, and is not for a label or a UUID, which names a partition by itself")
+	}
+	if err := s.Filesystem.CheckMakeOptions(s.MkfsOptions); err != nil {
+		c.Failf("mkfs_options", "%v", err)
+	}
+	if s.ReadOnly {
+		refuse("a read-only disk", "mkfs_options", "owner", "mode", "directories")
+	}
+}
+
+func (s *Spec) validateMount(c *config.Check) {
+	mount := string(s.Mount)
+	if mount == "" {
+		c.Failf("mount", "is required")
+	} else if slices.Contains([]string{"/", "/etc", "/usr", "/run"}, mount) ||
+		slices.ContainsFunc([]string{"/dev", "/proc", "/sys"}, func(dir string) bool { return mounts.Within(mount, dir) }) {
+		c.Failf("mount", "would hide a part of the running system; choose a directory such as /mnt/disks/data")
+	}
+	if err := filesystem.CheckMountOptions(s.MountOptions); err != nil {
+		c.Failf("mount_options", "%v", err)
+	}
+	for _, name := range s.directoryNames() {
+		if !filepath.IsLocal(name) || name != path.Clean(name) || name == "." {
+			c.Failf("directories", "must be named by plain paths below the mount point, such as postgres/data")
+		}
+	}
+}
+
+// directoryNames puts parents before their children.
+func (s *Spec) directoryNames() []string { return slices.Sorted(maps.Keys(s.Directories)) }
