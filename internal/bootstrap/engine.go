@@ -24,6 +24,8 @@ type Env struct {
 	State, Run *state.Store
 	// DryRun makes a plan: changes are recorded and not made, and nothing is waited for.
 	DryRun bool
+	// InWarmPool, if set, is asked before a Worker or an Exclusive step runs.
+	InWarmPool func(context.Context) (bool, error)
 }
 
 // Engine runs a Graph, once or again and again. Its passes must not overlap; the methods that
@@ -71,7 +73,7 @@ func (e *Engine) revision(n *node, known map[*node]string) string {
 // Those steps still run, but count as done meanwhile, so that a restart does not cost readiness.
 func (e *Engine) Inherit(earlier Report) {
 	for _, step := range earlier.Steps {
-		if n := e.graph.byID[step.ID]; n != nil && step.Revision == e.report.Steps[n.index].Revision && (step.State == OK || step.State == Skipped) {
+		if n := e.graph.byID[step.ID]; n != nil && step.Revision == e.report.Steps[n.index].Revision && (step.State == OK || step.State == Skipped) && !step.Held {
 			n.isInherited = true
 			e.report.StartedAt, e.report.ReadyMS = earlier.StartedAt, earlier.ReadyMS
 			e.update(n.index, func(s *StepReport) { *s = step })
@@ -105,6 +107,8 @@ type Pass struct {
 	Only []string
 	// Again names steps to run although they have succeeded. Those that use them follow if they changed.
 	Again []string
+	// valuesOnly keeps steps that change the machine out of the pass, even if a value needs them.
+	valuesOnly bool
 }
 
 // CheckIDs fails on an id that names no step.

@@ -104,6 +104,9 @@ func converge(ctx context.Context, step Step, task *Task) (err error) {
 			err = fmt.Errorf("bootagent has a bug; please report it with the log: %v", cause)
 		}
 	}()
+	if err := admit(ctx, step, task); err != nil {
+		return err
+	}
 	return step.Converge(ctx, task)
 }
 

@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"reflect"
 	"slices"
@@ -15,8 +16,9 @@ func (n *node) isShownDone() bool { return n.outcome == OK || n.isInherited }
 
 func (s *scheduler) show(n *node, change func(*StepReport)) {
 	needs := n.needs()
+	n.isHeld = false
 	s.update(n.index, func(r *StepReport) {
-		r.Optional, r.Needs, r.Waiting, r.Progress = n.common.Optional, needs, "", nil
+		r.Optional, r.Needs, r.Waiting, r.Progress, r.Held = n.common.Optional, needs, "", nil, false
 		change(r)
 	})
 }
@@ -34,6 +36,8 @@ func (s *scheduler) record(r result) {
 	switch {
 	case r.err == nil:
 		s.succeed(r)
+	case errors.Is(r.err, errHeld):
+		s.hold(r.node)
 	case s.ctx.Err() != nil:
 		s.interrupt(r)
 	default:

@@ -22,7 +22,9 @@ type progress struct {
 	// isInherited is set until it has done, in this process, what it did under an earlier agent.
 	isInherited bool
 	// isBehind is set after a failed refresh.
-	isBehind  bool
+	isBehind bool
+	// isHeld is set while it waits for the VM to leave a warm pool.
+	isHeld    bool
 	lastTried time.Time
 
 	// On the Engine's clock: its latest decode, the start of its latest success, and the latest

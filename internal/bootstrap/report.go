@@ -42,8 +42,10 @@ type Report struct {
 	// ReadyMS is when every required step was first done, from StartedAt.
 	ReadyMS *int64 `json:"ready_ms,omitempty"`
 	// ReloadError is why the config on disk was refused, while an earlier one stays in force.
-	ReloadError string       `json:"reload_error,omitempty"`
-	Steps       []StepReport `json:"steps"`
+	ReloadError string `json:"reload_error,omitempty"`
+	// Drain is set while the state is Draining.
+	Drain *DrainReport `json:"drain,omitempty"`
+	Steps []StepReport `json:"steps"`
 }
 
 // StepReport is the state of one step. Times count from the Report's StartedAt.
@@ -62,6 +64,8 @@ type StepReport struct {
 	Constant bool `json:"constant,omitempty"`
 	// Needs are the steps that this one waits for.
 	Needs []string `json:"needs,omitempty"`
+	// Held marks a step that is skipped only until the VM leaves its warm pool.
+	Held bool `json:"held,omitempty"`
 	// BlockedBy is the step at the root of a block.
 	BlockedBy string `json:"blocked_by,omitempty"`
 	// Waiting is the reason for a wait, while it lasts.

@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -17,7 +18,8 @@ type scheduler struct {
 	results chan result
 	running int
 	// mustLink is set when a render changed some step's links. Nothing starts until they are inferred again.
-	mustLink bool
+	mustLink   bool
+	valuesOnly bool
 }
 
 func newScheduler(ctx context.Context, e *Engine, selection Pass) *scheduler {
@@ -26,7 +28,7 @@ func newScheduler(ctx context.Context, e *Engine, selection Pass) *scheduler {
 		n.isWanted = len(selection.Only) == 0 || slices.Contains(selection.Only, n.id)
 		n.isForced = slices.Contains(selection.Again, n.id)
 	}
-	return &scheduler{Engine: e, ctx: ctx, shared: &sharedReads{}, queue: slices.Clone(e.graph.nodes),
+	return &scheduler{Engine: e, ctx: ctx, shared: &sharedReads{}, valuesOnly: selection.valuesOnly, queue: slices.Clone(e.graph.nodes),
 		results: make(chan result, len(e.graph.nodes))}
 }
 
@@ -64,6 +66,11 @@ func (s *scheduler) examine(n *node) {
 	if s.mustLink || !n.isWanted {
 		return
 	}
+	if s.valuesOnly && !n.section.Values && n.section.Facts == nil {
+		n.outcome = cmp.Or(n.outcome, OK) // What it provides is either there from earlier in this boot, or the read fails.
+		s.finish(n)
+		return
+	}
 	if err := n.linkFaults.Err(); err != nil {
 		s.record(result{node: n, err: err})
 		return
@@ -86,6 +93,9 @@ func (s *scheduler) examine(n *node) {
 		s.await(n, awaited)
 	case n.isSkipped():
 		s.skip(n)
+	case n.followsHeld():
+		s.hold(n)
+		s.finish(n)
 	case n.isCurrent():
 		s.finish(n)
 	case len(n.decoded.Faults) > 0:

@@ -55,6 +55,11 @@ func (t *tracker) Changed() <-chan struct{} {
 // SetDraining sets whether the Report's state is Draining, whatever the steps say.
 func (t *tracker) SetDraining(draining bool) { t.change(func() { t.draining = draining }) }
 
+// SetDrain shows how far a drain has come.
+func (t *tracker) SetDrain(drain DrainReport) {
+	t.change(func() { t.draining, t.report.Drain = true, &drain })
+}
+
 // SetReloadError sets the Report's ReloadError, which must be redacted.
 func (t *tracker) SetReloadError(message string) { t.change(func() { t.report.ReloadError = message }) }
 
