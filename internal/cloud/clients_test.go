@@ -11,6 +11,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -140,4 +141,13 @@ func writeFile(t *testing.T, content []byte) string {
 	path := filepath.Join(t.TempDir(), "file")
 	require.NoError(t, os.WriteFile(path, content, 0o600))
 	return path
+}
+
+func TestAQuickAnswerIsNotCutByTheSDK(t *testing.T) {
+	w := cloudtest.NewAWS(t)
+	w.SetSecret("a", strings.Repeat("x", 20_000))
+	c := cloud.New(cloud.AWS, w.Web)
+	for range 100 {
+		require.NoError(t, errorOf(c.AWS.ReadSecret(t.Context(), aws.Secret{ID: "a"})))
+	}
 }

@@ -19,7 +19,6 @@ import (
 	"github.com/aws/aws-sdk-go-v2/feature/ec2/imds"
 	"github.com/aws/smithy-go/logging"
 	"github.com/aws/smithy-go/middleware"
-	smithyhttp "github.com/aws/smithy-go/transport/http"
 
 	"bootagent/internal/cloud/lazy"
 	"bootagent/internal/cloud/metadata"
@@ -101,19 +100,4 @@ func (c *Client) loadConfig(ctx context.Context) (sdk.Config, error) {
 	}
 	cfg.RetryMaxAttempts = 0 // AWS_MAX_ATTEMPTS would wrap the retryer.
 	return cfg, nil
-}
-
-// sendThrough ends the SDK's middleware with client. The plain way, config.WithHTTPClient, is
-// refused when AWS_CA_BUNDLE is set, and a client that is swapped in after loading would miss
-// the credential providers, which are made during it.
-func sendThrough(client *http.Client) func(*middleware.Stack) error {
-	send := func(ctx context.Context, in middleware.DeserializeInput, _ middleware.DeserializeHandler) (
-		middleware.DeserializeOutput, middleware.Metadata, error,
-	) {
-		response, meta, err := smithyhttp.NewClientHandler(client).Handle(ctx, in.Request)
-		return middleware.DeserializeOutput{RawResponse: response}, meta, err
-	}
-	return func(stack *middleware.Stack) error {
-		return stack.Deserialize.Add(middleware.DeserializeMiddlewareFunc("Send", send), middleware.After)
-	}
 }

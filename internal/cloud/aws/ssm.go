@@ -99,15 +99,21 @@ func getParameters(ctx context.Context, cfg sdk.Config, names []string) map[stri
 	return readings
 }
 
+// pick finds a name in a batch's answer, and declines where it would have to guess between versions.
 func pick(out *ssm.GetParametersOutput, name string) (got reading, listed bool) {
+	matches := 0
 	for _, parameter := range out.Parameters {
 		selector := sdk.ToString(parameter.Selector)
 		if selector != "" {
 			selector = ":" + strings.TrimPrefix(selector, ":")
 		}
 		if name == sdk.ToString(parameter.Name)+selector || name == sdk.ToString(parameter.ARN)+selector {
-			return reading{value: sdk.ToString(parameter.Value)}, true
+			got.value = sdk.ToString(parameter.Value)
+			matches++
 		}
+	}
+	if matches > 0 {
+		return got, matches == 1
 	}
 	return reading{absent: true}, slices.Contains(out.InvalidParameters, name)
 }
