@@ -27,3 +27,10 @@ lint: $(LINT)
 
 $(LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+
+MOTO := $(CACHE)/tools/moto-5.1
+
+.PHONY: test-moto
+test-moto:
+	scripts/install-moto.sh $(MOTO)
+	MOTO_SERVER=$(MOTO)/bin/moto_server go test -tags=grpcnotrace,moto -count=1 ./test/moto
