@@ -3,7 +3,11 @@ package downloads
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
+
+	"github.com/docker/go-units"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/fetch"
@@ -92,11 +96,16 @@ func (s *step) begin(task *bootstrap.Task) (_ *job, err error) {
 func (j *job) fetch(ctx context.Context, beside string) (fetch.File, error) {
 	const showEvery = 200 * time.Millisecond
 	var shownAt time.Time
-	var shown int64
-	return j.download.Fetch(ctx, beside, func(received, size int64) {
+	var shown, latest int64
+	file, err := j.download.Fetch(ctx, beside, func(received, size int64) {
+		latest = received
 		if received != shown && (received == size || time.Since(shownAt) >= showEvery) {
 			j.task.Progress(received, max(size, 0))
 			shown, shownAt = received, time.Now()
 		}
 	})
+	if latest > 0 && errors.Is(err, context.DeadlineExceeded) {
+		err = fmt.Errorf("%w, after %s had arrived; on a slow link, raise timeout", err, units.BytesSize(float64(latest)))
+	}
+	return file, err
 }

@@ -184,7 +184,7 @@ func TestProgressShowsAndAStepThatTimesOutLeavesNothing(t *testing.T) {
 		progress := engine.Report().Steps[0].Progress
 		return progress != nil && *progress == bootstrap.Progress{Done: 500, Total: 1000}
 	}, 10*time.Second, 5*time.Millisecond)
-	<-done
-	assert.Contains(t, engine.Report().Steps[0].Error, "timed out")
+	assert.Error(t, <-done)
+	assert.Contains(t, engine.Report().Steps[0].Error, "500B had arrived")
 	assert.Empty(t, r.files())
 }
