@@ -52,6 +52,11 @@ func NewEngine(graph *Graph, env Env) *Engine {
 			e.undone++
 		}
 	}
+	for _, section := range graph.sections {
+		if section.Absent != nil && graph.Peek(section.Name) == nil {
+			section.Absent()
+		}
+	}
 	return e
 }
 

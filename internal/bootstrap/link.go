@@ -121,7 +121,7 @@ func (x makers) edgesFor(c claim) (firm, weak []edge) {
 
 func (m maker) edge(c claim) edge {
 	e := edge{to: m.node, bond: dependent, path: m.target}
-	if c.verb == follows {
+	if c.verb == follows && c.target != string(Network) {
 		e.bond = ordered
 	} else if m.verb == mounts {
 		e.bond = consuming

@@ -13,7 +13,8 @@ type Name string
 
 // Names that several kinds of step share.
 const (
-	// Network is the proxy and the trusted CAs.
+	// Network is the proxy and the trusted CAs. Its failure blocks even the steps that only follow it,
+	// which would otherwise go round the proxy.
 	Network Name = "network"
 	// Packages is whatever programs, users and units the package manager installs.
 	Packages Name = "packages"

@@ -60,7 +60,7 @@ func (l *loader) addSection(entry config.Entry) {
 	case section == nil || section.Facts != nil:
 		l.faults.Addf(entry.At, "%s", config.Unknown("section", entry.Key, l.sectionNames(func(s Section) bool { return s.Facts == nil }, "version")))
 	case section.Single:
-		l.add(section, "", entry.At, entry.Value)
+		l.addWithCompanion(section, "", entry.At, entry.Value)
 	case entry.Value.Kind != config.Map && entry.Value.Kind != config.Null:
 		l.faults.Addf(entry.Value.At, "%s: must be a map from names to entries, but is %s", section.Name, entry.Value.Kind)
 	default:
@@ -88,10 +88,14 @@ func (l *loader) addEntry(section *Section, entry config.Entry) {
 	if section.Expand != nil {
 		value = section.Expand(value)
 	}
-	n := l.add(section, entry.Key, entry.At, value)
+	l.addWithCompanion(section, entry.Key, entry.At, value)
+}
+
+func (l *loader) addWithCompanion(section *Section, name string, at config.Position, value *config.Node) {
+	n := l.add(section, name, at, value)
 	if companion := section.Companion; companion != nil {
 		keys := append(config.Keys(companion.spec), "when", "optional", "timeout")
-		n.companion = l.add(companion, entry.Key, entry.At, value.Pick(keys...))
+		n.companion = l.add(companion, name, at, value.Pick(keys...))
 		n.companion.path = n.path
 	}
 }

@@ -32,6 +32,9 @@ type Section struct {
 	Companion *Section
 	// Expand rewrites an entry before it is decoded, for a short form that tags cannot express.
 	Expand func(*config.Node) *config.Node
+	// Absent is called before the first pass of a config that lacks this Single section. It takes
+	// back what an earlier config set in this process.
+	Absent func()
 	// Prune removes what earlier configs made and this one, whose entries are keep, does not name.
 	// It is called even if the config lacks the section, and must be quick when there is nothing to do.
 	Prune func(ctx context.Context, task *Task, keep []string) error
