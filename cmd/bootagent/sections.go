@@ -2,13 +2,15 @@ package main
 
 import (
 	"bootagent/internal/bootstrap"
-	"bootagent/internal/steps/containers"
 	"bootagent/internal/host/blockdev"
+	"bootagent/internal/steps/containers"
 	"bootagent/internal/steps/disks"
 	"bootagent/internal/steps/downloads"
 	"bootagent/internal/steps/files"
+	"bootagent/internal/steps/firewall"
 	"bootagent/internal/steps/healthport"
 	"bootagent/internal/steps/hostfacts"
+	"bootagent/internal/steps/network"
 	"bootagent/internal/steps/runners"
 	"bootagent/internal/steps/units"
 	"bootagent/internal/steps/values"
@@ -17,12 +19,15 @@ import (
 // sections lists every kind of step, roughly as a boot needs them. The reference follows this order,
 // and pruning reverses it.
 func (m *machine) sections() []bootstrap.Section {
+	chain := firewall.New()
 	return []bootstrap.Section{
 		hostfacts.Section(m.offline),
 		values.Cloud(m.cloud),
 		values.Vars(m.sources),
 		values.Secrets(m.sources, m.cloud),
 
+		network.Section(m.web, "/"),
+		chain.Section(),
 		disks.Section(blockdev.NewFinder("/sys", "/dev"), disks.EBS{Volumes: m.cloud.AWS.AttachedVolumes, Untag: m.cloud.AWS.UntagVolume}),
 		downloads.Section(m.fetcher),
 		files.Section(),
@@ -31,6 +36,6 @@ func (m *machine) sections() []bootstrap.Section {
 		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober}),
 		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
 
-		healthport.Section(m.healthPort, m.prober),
+		healthport.Section(m.healthPort, m.prober, chain),
 	}
 }
