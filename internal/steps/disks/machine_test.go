@@ -5,6 +5,8 @@ package disks_test
 import (
 	"context"
 	"errors"
+	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"strings"
@@ -153,3 +155,5 @@ func (m *machine) replaceTool(name, script string) (restore func()) {
 	m.t.Setenv("PATH", filepath.Dir(path)+":"+os.Getenv("PATH"))
 	return func() { require.NoError(m.t, os.Remove(path)) }
 }
+
+func (m *machine) logTo(log io.Writer) { m.Env.Log = slog.New(slog.NewTextHandler(log, nil)) }

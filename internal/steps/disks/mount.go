@@ -4,12 +4,9 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strconv"
 
-	"github.com/docker/go-units"
 	"github.com/moby/sys/mountinfo"
 
-	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/host/filesystem"
 	"bootagent/internal/host/mounts"
@@ -96,49 +93,9 @@ func (d *disk) check(ctx context.Context) error {
 	return err
 }
 
-func (d *disk) grow(ctx context.Context, dir string) error {
-	if whole := d.device.Disk; whole != nil && d.device.IsLast && filesystem.WorthGrowing(d.device.Start+d.device.Size, whole.Size) {
-		d.task.Log.Warn(fmt.Sprintf("%s ends %s before its disk does, and bootagent never edits a partition table; to use that space, run: growpart %s %d",
-			d.device.Path, bytesSize(whole.Size-d.device.Start-d.device.Size), whole.Path, d.device.Partition))
-	}
-	growth, err := d.volume.Growth(ctx, dir, d.device.Size)
-	if err != nil || growth == nil {
-		return err
-	}
-	summary := fmt.Sprintf("grow %s from %s to %s", dir, bytesSize(growth.From), bytesSize(d.device.Size))
-	return d.task.Change(summary, func() error { return growth.Apply(ctx) })
-}
-
-func (s *Step) convergeTmpfs(ctx context.Context, task *bootstrap.Task) error {
-	dir, mount, err := s.mountPoint()
-	if err != nil {
-		return err
-	}
-	if mount != nil && mount.FSType != string(filesystem.Tmpfs) {
-		return fmt.Errorf("%s already has %s mounted on it, not a tmpfs; unmount that, or choose another mount point", dir, mount.Source)
-	}
-	if mount == nil {
-		if err := s.checkMountPoint(task, dir); err != nil {
-			return err
-		}
-		options := slices.Concat([]string{"rw", "nosuid", "nodev"}, s.spec.MountOptions)
-		if s.spec.Size != "" {
-			options = append(options, "size="+strconv.FormatInt(s.spec.Size.bytes(), 10))
-		}
-		volume := filesystem.Volume{Type: filesystem.Tmpfs, Device: string(tmpfs)}
-		if err := task.Change("mount a tmpfs on "+dir, func() error { return mountOn(ctx, volume, dir, options) }); err != nil {
-			return err
-		}
-	}
-	s.monitor(task)
-	return s.handOver(task, dir, mount != nil || !task.DryRun)
-}
-
 func mountOn(ctx context.Context, volume filesystem.Volume, dir string, options []string) error {
 	if err := atomicfile.MkdirAll(dir); err != nil {
 		return err
 	}
 	return volume.Mount(ctx, dir, options)
 }
-
-func bytesSize(size int64) string { return units.BytesSize(float64(size)) }

@@ -1,0 +1,7 @@
+package disks
+
+import "bootagent/internal/host/blockdev"
+
+func NewStep(name string, spec Spec, devices blockdev.Finder, ebs EBS) *Step {
+	return &Step{name: name, spec: spec, devices: devices, ebs: ebs}
+}
