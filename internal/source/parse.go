@@ -6,7 +6,6 @@ import (
 	"net/netip"
 	"net/url"
 	"regexp"
-	"slices"
 	"strings"
 	"unicode"
 )
@@ -23,11 +22,6 @@ var (
 	parameterName = regexp.MustCompile(`^(?:arn:[a-z-]+:ssm:([a-z0-9-]+):\d{12}:parameter/)?[\w./+=@-]+(:[\w.-]+)?$`)
 	awsSecretName = regexp.MustCompile(`^(?:arn:[a-z-]+:secretsmanager:([a-z0-9-]+):\d{12}:secret:)?[\w/+=.@!-]+$`)
 	gcpSecretName = regexp.MustCompile(`^(?:projects/([a-z0-9][a-z0-9.:-]*)/(?:locations/([a-z0-9-]+)/)?secrets/)?([\w-]+)(?:/versions/([\w-]+))?$`)
-	optionSyntax  = map[string]*regexp.Regexp{
-		"region":  regexp.MustCompile(`^[a-z0-9-]+$`),
-		"project": regexp.MustCompile(`^[a-z0-9][a-z0-9.:-]*$`),
-		"version": regexp.MustCompile(`^\w[\w.+-]*$|^[.+-][\w.+-]{2,}$`),
-	}
 )
 
 func (r Ref) parse() (location, error) {
@@ -43,9 +37,10 @@ func (r Ref) parseAnyURL() (at location, err error) {
 	_, at.name, _ = strings.Cut(string(r), ":")
 	switch {
 	case at.scheme == "":
-		return at, errors.New("is not a source; one starts with ssm:, aws-secret:, gcp-secret:, s3://, gs://, https://, ec2:, ec2-tag:, gce:, file: or env:")
+		return at, errors.New("is not a source; write ssm:NAME, aws-secret:NAME, gcp-secret:NAME, s3://…, gs://…, https://…, " +
+			"ec2:PATH, ec2-tag:KEY, gce:PATH, file:PATH or env:NAME")
 	case at.name == "":
-		return at, fmt.Errorf("names nothing after %s:", at.scheme) //nolint:staticcheck // The colon is the scheme's.
+		return at, errors.New("names nothing after its colon")
 	case strings.ContainsFunc(at.name, unicode.IsControl) || at.name != strings.TrimSpace(at.name):
 		return at, errors.New("must not hold a line break, or a space around the name")
 	case r.IsURL():
@@ -118,40 +113,6 @@ func (at *location) parseGCPSecret() error {
 	}
 	at.name = match[3]
 	return errors.Join(settle("project", &at.project, match[1]), settle("region", &at.region, match[2]), settle("version", &at.version, match[4]))
-}
-
-// takeOptions moves the name's ?key=value&… into their fields.
-func (at *location) takeOptions(allowed ...string) error {
-	name, query, found := strings.Cut(at.name, "?")
-	if at.name = name; !found {
-		return nil
-	}
-	fields := map[string]*string{"region": &at.region, "project": &at.project, "version": &at.version, "stage": &at.stage, "kms_key": &at.kmsKey}
-	for option := range strings.SplitSeq(query, "&") {
-		key, value, _ := strings.Cut(option, "=")
-		if !slices.Contains(allowed, key) {
-			return fmt.Errorf("has an unknown option after its ?; %s sources take %s", at.scheme, strings.Join(allowed, ", "))
-		}
-		if syntax := optionSyntax[key]; value == "" || syntax != nil && !syntax.MatchString(value) {
-			return fmt.Errorf("has no valid value for its option %s", key)
-		}
-		if err := settle(key, fields[key], value); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-// settle sets what a source may say in two places.
-func settle(what string, field *string, value string) error {
-	switch {
-	case value == "":
-	case *field == "":
-		*field = value
-	case *field != value:
-		return fmt.Errorf("names two different values for %s", what)
-	}
-	return nil
 }
 
 // isExposed reports whether the source would cross a network in the clear.

@@ -53,7 +53,7 @@ func (c *Client) Explain(err error, permission, resource string) error {
 	if response == nil {
 		return failed(err)
 	}
-	status := web.CheckStatus(response)
+	status := web.CheckStatus(response.Response)
 	api, isAPI := errors.AsType[smithy.APIError](err)
 	if !isAPI || status == nil {
 		// The decoder's own message may quote a secret.
@@ -103,10 +103,10 @@ func isThrottled(err error) bool {
 	return throttled
 }
 
-func responseOf(err error) *http.Response {
+func responseOf(err error) *smithyhttp.Response {
 	failure, ok := errors.AsType[*smithyhttp.ResponseError](err)
 	if !ok || failure.Response == nil || failure.Response.Response == nil || failure.Response.StatusCode == 0 {
 		return nil
 	}
-	return failure.Response.Response
+	return failure.Response
 }

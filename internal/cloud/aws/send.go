@@ -17,7 +17,7 @@ func sendThrough(client *http.Client) func(*middleware.Stack) error {
 	send := func(ctx context.Context, in middleware.DeserializeInput, _ middleware.DeserializeHandler) (
 		middleware.DeserializeOutput, middleware.Metadata, error,
 	) {
-		response, meta, err := smithyhttp.NewClientHandler(withOwnBody(client)).Handle(ctx, in.Request)
+		response, meta, err := smithyhttp.NewClientHandlerWithOptions(withOwnBody(client)).Handle(ctx, in.Request)
 		return middleware.DeserializeOutput{RawResponse: response}, meta, err
 	}
 	return func(stack *middleware.Stack) error {
