@@ -1,0 +1,115 @@
+package bootstrap_test
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/bootstrap/steptest"
+	"bootagent/internal/config"
+	"bootagent/internal/retry"
+	"bootagent/internal/secrets"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+// fakeSpec is a step that links and behaves as its config says. Tests run it on a fake clock.
+type fakeSpec struct {
+	Writes  config.Path    `key:"writes"`
+	Mounts  config.Path    `key:"mounts"`
+	Reads   config.Path    `key:"reads"`
+	Watches config.Path    `key:"watches"`
+	Gives   bootstrap.Name `key:"gives"`
+	Follows bootstrap.Name `key:"follows"`
+	Text    secrets.Value  `key:"text"`
+	Takes   time.Duration  `key:"takes"`
+	Every   time.Duration  `key:"every"`
+	Fails   string         `key:"fails"`
+	Fixed   bool           `key:"fixed"`
+}
+
+// world is what the fake steps share.
+type world struct {
+	mu    sync.Mutex
+	began time.Time
+	runs  map[string][]run
+	// texts and failures override the config, by step id.
+	texts, failures map[string]string
+}
+
+type run struct {
+	start, end time.Duration
+	text       string
+	inputs     []bootstrap.Input
+	mounts     []string
+}
+
+func newWorld(t testing.TB) (*world, *steptest.Agent) {
+	w := &world{began: time.Now(), runs: map[string][]run{}, texts: map[string]string{}, failures: map[string]string{}}
+	return w, steptest.New(t, w.sections)
+}
+
+func (w *world) sections() []bootstrap.Section {
+	build := func(_ string, spec fakeSpec) bootstrap.Step { return &fake{spec, w} }
+	return []bootstrap.Section{
+		bootstrap.Define(bootstrap.Section{Name: "vars", Values: true}, build),
+		bootstrap.Define(bootstrap.Section{Name: "s"}, build),
+	}
+}
+
+type fake struct {
+	fakeSpec
+	*world
+}
+
+func (f *fake) Links(l *bootstrap.Links) {
+	l.Writes(f.Writes)
+	l.Mounts(f.Mounts)
+	l.Reads(f.Reads)
+	l.Watches(f.Watches)
+	if f.Gives != "" {
+		l.Provides(f.Gives)
+	}
+	if f.Follows != "" {
+		l.Follows(f.Follows)
+	}
+}
+
+func (f *fake) Constant() (any, bool)            { return f.Text.Reveal(), f.Fixed }
+func (f *fake) Refresh() (time.Duration, string) { return f.Every, "" }
+
+func (f *fake) Converge(ctx context.Context, task *bootstrap.Task) error {
+	this := run{start: time.Since(f.began), text: f.Text.Reveal(), inputs: task.Inputs, mounts: task.Mounts}
+	err := retry.Sleep(ctx, f.Takes)
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if text, ok := f.texts[task.ID]; ok {
+		this.text = text
+	}
+	this.end = time.Since(f.began)
+	f.runs[task.ID] = append(f.runs[task.ID], this)
+	switch f.Fails + f.failures[task.ID] {
+	case "hard":
+		return errors.New("it broke")
+	case "soft":
+		return retry.Transient(errors.New("not yet"))
+	case "panic":
+		panic("a bug")
+	}
+	task.Publish(this.text)
+	task.SetFingerprint(this.text)
+	return err
+}
+
+func states(steps map[string]bootstrap.StepReport) map[string]string {
+	all := map[string]string{}
+	for id, step := range steps {
+		all[id] = string(step.State)
+	}
+	return all
+}
