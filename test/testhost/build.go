@@ -49,30 +49,46 @@ func Checkout() (string, error) {
 	return "", errors.Join(errors.New("run this from within bootagent's source tree"), err)
 }
 
-// Program returns the static binary of "bootagent" or of a stand-in from
-// test/cmd, built once in each process. $BOOTAGENT_BIN names a ready bootagent.
+// Program returns the content of ProgramPath.
 func (h *Host) Program(name string) []byte {
 	h.t.Helper()
 	binary, err := buildOnce("program "+name, func() ([]byte, error) {
-		switch ready := os.Getenv("BOOTAGENT_BIN"); {
-		case name != "bootagent":
-			return compile("./test/cmd/"+name, filepath.Dir(h.rootfs))
-		case ready != "":
-			return os.ReadFile(ready)
+		path, err := ProgramPath(name)
+		if err != nil {
+			return nil, err
 		}
-		return compile("./cmd/bootagent", filepath.Dir(h.rootfs))
+		return os.ReadFile(path)
 	})
 	h.check(err)
 	return binary
 }
 
-// compile keeps its output in the cache, where go does not link it again while it is current.
-func compile(pkg, cache string) ([]byte, error) {
+// ProgramPath returns the static binary of "bootagent" or of a stand-in from test/cmd, built once in
+// each process. $BOOTAGENT_BIN names a ready bootagent. It needs no root.
+func ProgramPath(name string) (string, error) {
+	path, err := buildOnce("path "+name, func() ([]byte, error) {
+		switch ready := os.Getenv("BOOTAGENT_BIN"); {
+		case name != "bootagent":
+			return compile("./test/cmd/" + name)
+		case ready != "":
+			return []byte(ready), nil
+		}
+		return compile("./cmd/bootagent")
+	})
+	return string(path), err
+}
+
+// compile returns the path of its output. That is in the cache, where go does not link it again while it is current.
+func compile(pkg string) ([]byte, error) {
+	cache, err := os.UserCacheDir()
+	if err != nil {
+		return nil, err
+	}
 	checkout, err := Checkout()
 	if err != nil {
 		return nil, err
 	}
-	output := filepath.Join(cache, "programs", fmt.Sprintf("%s-%.4x", filepath.Base(pkg), sha256.Sum256([]byte(checkout))))
+	output := filepath.Join(cache, "bootagent", "programs", fmt.Sprintf("%s-%.4x", filepath.Base(pkg), sha256.Sum256([]byte(checkout))))
 	if err := os.MkdirAll(filepath.Dir(output), 0o755); err != nil {
 		return nil, err
 	}
@@ -90,5 +106,5 @@ func compile(pkg, cache string) ([]byte, error) {
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return nil, fmt.Errorf("building %s: %w\n%s", pkg, err, out)
 	}
-	return os.ReadFile(output)
+	return []byte(output), nil
 }

@@ -1,0 +1,111 @@
+package health_test
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/bootstrap/steptest"
+	"bootagent/internal/config"
+	"bootagent/internal/health"
+	"bootagent/internal/web"
+)
+
+// workload is a step whose probe the test controls.
+type workload struct {
+	down   atomic.Bool
+	checks atomic.Int32
+}
+
+func (*workload) Links(*bootstrap.Links) {}
+
+func (w *workload) Converge(_ context.Context, task *bootstrap.Task) error {
+	task.Monitor(bootstrap.Probe{Grace: task.Timeout, Check: func(context.Context) error {
+		if w.checks.Add(1); w.down.Load() {
+			return errors.New("a private detail")
+		}
+		return nil
+	}})
+	return nil
+}
+
+func TestAWorkloadThatDiesIsFirstNotReadyAndThenNotLive(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		w := &workload{}
+		agent := steptest.New(t, func() []bootstrap.Section {
+			return []bootstrap.Section{bootstrap.Define(bootstrap.Section{Name: "apps"}, func(string, struct{}) bootstrap.Step { return w })}
+		})
+		engine := agent.Engine("apps: {web: {timeout: 1m}}")
+		monitor := health.NewMonitor(agent.Env.Log, agent.Env.Run)
+		monitor.Follow(engine)
+		handler, bodies := health.NewServer(monitor).Handler(), ""
+		ask := func() (codes [3]int) {
+			bodies = ""
+			for i, route := range []string{"/livez", "/healthz", "/readyz"} {
+				answer := httptest.NewRecorder()
+				handler.ServeHTTP(answer, httptest.NewRequest(http.MethodGet, route, nil))
+				codes[i], bodies = answer.Code, bodies+answer.Body.String()
+			}
+			return codes
+		}
+		assert.Equal(t, [3]int{200, 503, 503}, ask())
+
+		require.NoError(t, engine.Converge(t.Context(), bootstrap.Pass{}))
+		for range 100 {
+			assert.Equal(t, [3]int{200, 200, 200}, ask())
+		}
+		assert.EqualValues(t, 1, w.checks.Load(), "callers must not multiply the checks")
+
+		w.down.Store(true)
+		time.Sleep(time.Second)
+		assert.Equal(t, [3]int{200, 200, 503}, ask())
+		time.Sleep(61 * time.Second)
+		assert.Equal(t, [3]int{503, 503, 503}, ask())
+		assert.Contains(t, bodies, "apps.web")
+		assert.NotContains(t, bodies, "private")
+
+		engine.SetDraining(true)
+		assert.Equal(t, [3]int{200, 200, 503}, ask())
+	})
+}
+
+func TestProbes(t *testing.T) {
+	handler := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		switch r.URL.Path {
+		case "/moved":
+			http.Redirect(w, r, "/broken", http.StatusFound)
+		case "/broken":
+			w.WriteHeader(http.StatusInternalServerError)
+		}
+	})
+	plain, secure, gone := httptest.NewServer(handler), httptest.NewTLSServer(handler), httptest.NewServer(handler)
+	defer plain.Close()
+	defer secure.Close()
+	gone.Close()
+
+	prober := &health.Prober{Web: web.New(web.Options{})}
+	for probe, passes := range map[health.Probe]bool{
+		{HTTP: web.URL(plain.URL)}:                            true,
+		{HTTP: web.URL(plain.URL + "/moved")}:                 true,
+		{HTTP: web.URL(plain.URL + "/broken")}:                false,
+		{HTTP: web.URL(secure.URL)}:                           false,
+		{HTTP: web.URL(secure.URL), Insecure: true}:           true,
+		{TCP: health.Address(plain.Listener.Addr().String())}: true,
+		{TCP: health.Address(gone.Listener.Addr().String())}:  false,
+		{Mount: "/"}:                      true,
+		{Mount: config.Path(t.TempDir())}: false,
+	} {
+		probe.Timeout = time.Minute
+		err := prober.Check(t.Context(), probe)
+		assert.Equal(t, passes, err == nil, "%+v: %v", probe, err)
+	}
+}

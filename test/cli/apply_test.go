@@ -1,0 +1,109 @@
+package cli
+
+import (
+	"encoding/json"
+	"os"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestTheLocalExample(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	const token = `canary "quoted" \ & $HOME`
+	s.env = append(s.env, "BOOTAGENT_CONFIG="+inCheckout(t, "examples/local/bootagent.yaml"), "DEMO_DIR="+s.dir)
+
+	assert.Equal(t, 1, s.run("apply").code)
+	assert.Equal(t, 1, s.run("status").code)
+	status := s.status()
+	assert.Equal(t, []string{"failed", "failed", "blocked", "ok"},
+		[]string{status.State, status.Step("secrets.api_token").State, status.Step("files.app_config").State, status.Step("files.app_dir").State})
+
+	s.env = append(s.env, "DEMO_TOKEN="+token)
+	plan, applied := s.mustRun("plan"), s.mustRun("apply")
+	assert.Contains(t, plan.stdout, "write "+s.path("app/config.json"))
+	assert.NotContains(t, plan.stdout+applied.stderr+s.mustRun("status", "--json").stdout, "canary")
+	var written struct{ Token string }
+	require.NoError(t, json.Unmarshal([]byte(s.read("app/config.json")), &written))
+	assert.Equal(t, token, written.Token)
+
+	s.mustRun("apply")
+	assert.Empty(t, s.status().Changed())
+	assert.Equal(t, "ready", s.status().State)
+}
+
+func TestLayersOnlyAndJSONLogs(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("base.yaml", `
+version: 1
+vars: {word: base, other: kept}
+files:
+  a: {path: $DIR/a, template: "{{ .vars.word }} {{ .vars.other }}"}
+  b: {path: $DIR/b, content: b}
+`)
+	apply := s.command("apply", "-c", "base.yaml", "-c", "-", "--only", "files.a", "--log-format", "json")
+	apply.Stdin = strings.NewReader(`{"vars": {"word": "over", "other": null}}`)
+	r := s.finish(apply)
+	require.Zero(t, r.code, r.stderr)
+	assert.Equal(t, "over kept", s.read("a"))
+	assert.NoFileExists(t, s.path("b"))
+	assert.Equal(t, "pending", s.status().Step("files.b").State)
+
+	var events []string
+	for line := range strings.Lines(r.stderr) {
+		var entry struct{ Step, Event string }
+		require.NoError(t, json.Unmarshal([]byte(line), &entry), line)
+		events = append(events, entry.Step+" "+entry.Event)
+	}
+	assert.Equal(t, []string{"files.a start", "files.a change", "files.a end", " done"}, events)
+
+	waited := s.run("status", "--wait")
+	assert.Equal(t, 1, waited.code)
+	assert.Contains(t, waited.stderr, "the agent stopped before the boot was done")
+}
+
+func TestBadInputExitsWith2AndChangesNothing(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\nfiles:\n  a: {path: $DIR/a, content: a}\n")
+	s.write("bad.yaml", "files:\n  b: {path: b, content: b}\n  c: {paht: /c, content: c}\nsecrets:\n  token: glrt-canary\n")
+	for args, want := range map[string]string{
+		"apply -c config.yaml -c bad.yaml": "bad.yaml:2:13: files.b.path: must be an absolute path\nbad.yaml:3:7: files.c: unknown key \"paht\"; did you mean \"path\"?\nbad.yaml:5:10: secrets.token",
+		"validate bad.yaml":                "bad.yaml:2:13",
+		"apply -c absent.yaml":             "absent.yaml",
+		"apply --only files.b":             `did you mean "files.a"?`,
+		"apply --only files.a --prune":     "none of the others",
+		"apply --cloud azure":              "auto, aws, gcp or none",
+		"apply --log-format xml":           "use text or json",
+		"apply extra":                      "extra",
+		"aply":                             "Did you mean",
+	} {
+		r := s.run(strings.Fields(args)...)
+		assert.Equal(t, 2, r.code, args)
+		assert.Contains(t, r.stderr, want, args)
+		assert.NotContains(t, r.stderr, "canary", args)
+	}
+	entries, err := os.ReadDir(s.dir)
+	require.NoError(t, err)
+	assert.Len(t, entries, 2)
+}
+
+func TestOneConvergeRunsAtATime(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\nvars:\n  late: {from: \"file:$DIR/late\", wait: true}\n")
+	first := s.start("apply")
+	s.eventually("the first to run", func() bool { return s.status().Step("vars.late").State == "running" })
+	second := s.start("apply")
+	s.eventually("the second to wait", func() bool { return strings.Contains(s.read("log"), "waiting for another bootagent") })
+	assert.Equal(t, 1, strings.Count(s.read("log"), "started"))
+
+	s.write("late", "here")
+	assert.Contains(t, s.mustRun("status", "--wait").stdout, "ready")
+	assert.NoError(t, first.Wait())
+	assert.NoError(t, second.Wait())
+}

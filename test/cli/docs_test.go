@@ -1,0 +1,93 @@
+package cli
+
+import (
+	"encoding/json"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v4"
+)
+
+func TestGeneratedFilesAreCurrent(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	for name, args := range map[string][]string{
+		"docs/reference.md":          {"schema", "--markdown"},
+		"docs/bootagent.schema.json": {"schema"},
+	} {
+		committed, err := os.ReadFile(inCheckout(t, name))
+		require.NoError(t, err)
+		assert.True(t, string(committed) == s.mustRun(args...).stdout, "%s is out of date; run make docs", name)
+	}
+	assert.NotRegexp(t, `(?m)\|  \|$`, s.mustRun("schema", "--markdown").stdout, "a key has no doc tag")
+}
+
+// eachFile visits the checkout's files whose name ends in suffix.
+func eachFile(t *testing.T, suffix string, visit func(path, content string)) {
+	require.NoError(t, filepath.WalkDir(inCheckout(t, "."), func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() || !strings.HasSuffix(path, suffix) {
+			return err
+		}
+		content, err := os.ReadFile(path)
+		visit(path, string(content))
+		return err
+	}))
+}
+
+func compiledSchema(t *testing.T) func(config string) error {
+	var schema jsonschema.Schema
+	require.NoError(t, json.Unmarshal([]byte(newSandbox(t).mustRun("schema").stdout), &schema))
+	resolved, err := schema.Resolve(nil)
+	require.NoError(t, err)
+	return func(config string) error {
+		var document any
+		require.NoError(t, yaml.Unmarshal([]byte(config), &document))
+		return resolved.Validate(document)
+	}
+}
+
+func TestEveryExampleIsValidAndFitsTheSchema(t *testing.T) {
+	t.Parallel()
+	s, checkSchema, checked := newSandbox(t), compiledSchema(t), 0
+	check := func(path, config string) {
+		checked++
+		s.write("config.yaml", config)
+		r := s.run("validate")
+		assert.Zero(t, r.code, "%s:\n%s", path, r.stderr)
+		assert.NoError(t, checkSchema(config), path)
+	}
+	eachFile(t, "/bootagent.yaml", check)
+	blocks := regexp.MustCompile("(?s)```yaml\n((?:#[^\n]*\n)*version: 1\n.*?)```")
+	eachFile(t, ".md", func(path, page string) {
+		for _, block := range blocks.FindAllStringSubmatch(page, -1) {
+			check(path, block[1])
+		}
+	})
+	assert.Greater(t, checked, 3)
+}
+
+func TestTheSchemaCatchesMistakes(t *testing.T) {
+	t.Parallel()
+	checkSchema := compiledSchema(t)
+	for _, config := range []string{"file: {}", "files: {a: {paht: /a}}", "files: {a: {check: xml}}", "files: {a: {timeout: 30}}", "version: 2"} {
+		assert.Error(t, checkSchema(config), config)
+	}
+}
+
+func TestLinksBetweenPagesLeadSomewhere(t *testing.T) {
+	t.Parallel()
+	links := regexp.MustCompile(`\]\(([^)#:]+)(#[^)]*)?\)`)
+	eachFile(t, ".md", func(path, page string) {
+		for _, link := range links.FindAllStringSubmatch(page, -1) {
+			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
+			assert.NoError(t, err, path)
+		}
+	})
+}
