@@ -13,13 +13,23 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bootagent
 LINT_VERSION := v2.15.0
 LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build lint
+.PHONY: build demo docs lint test
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/bootagent ./cmd/bootagent
 	@size=$$(wc -c < bin/bootagent); \
 	echo "bin/bootagent: $$size bytes"; \
 	[ $$size -le $(MAX_BYTES) ] || { echo "over the limit of $(MAX_BYTES) bytes; see docs/architecture.md" >&2; exit 1; }
+
+demo: build
+	@scripts/demo.sh
+
+test: build
+	@scripts/test.sh
+
+docs: build
+	bin/bootagent schema > docs/bootagent.schema.json
+	bin/bootagent schema --markdown > docs/reference.md
 
 lint: $(LINT)
 	go vet ./...
