@@ -4,7 +4,13 @@ import (
 	"bootagent/internal/bootstrap"
 )
 
-const recordKind = "unit"
+const (
+	// recordKind names the records in the state directory.
+	recordKind = "unit"
+	// These two are marks in the run directory: a unit has been converged in this boot, and a
+	// one-shot service, which leaves no other trace, has run.
+	seenKind, ranKind = "unit-seen", "unit-ran"
+)
 
 // record is what the agent did to one unit, so that it can undo that and no more.
 type record struct {

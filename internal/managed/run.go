@@ -2,16 +2,17 @@ package managed
 
 import (
 	"context"
+	"os"
+	"slices"
 	"syscall"
+	"time"
 
+	"bootagent/internal/bootstrap"
 	"bootagent/internal/health"
 	"bootagent/internal/host/mounts"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/service"
 )
-
-// ranKind names the records, in the run directory, of one-shot services that leave no other trace of having run.
-const ranKind = "unit-ran"
 
 // Start starts the unit if it is down, and otherwise has it take up what has changed.
 func (in *Installed) Start(ctx context.Context, spec service.Spec, prober *health.Prober) error {
@@ -69,6 +70,9 @@ func (in *Installed) refresh(ctx context.Context, spec service.Spec, prober *hea
 	case in.unit.Timer != nil:
 		return nil // Each run reads its files afresh.
 	}
+	if err := in.noticeRewrites(ctx); err != nil {
+		return err
+	}
 	return spec.React(ctx, in.task, prober, service.Controls{
 		Restart: restart,
 		Signal:  func(signal syscall.Signal) error { return in.client.Kill(ctx, in.unit.Name, signal) },
@@ -76,6 +80,25 @@ func (in *Installed) refresh(ctx context.Context, spec service.Spec, prober *hea
 			return mounts.Within(in.unit.Program, path) || mounts.Within(path, systemd.UnitDir)
 		},
 	})
+}
+
+// noticeRewrites covers a machine that loses /etc at each boot: someone else's unit starts without
+// its files, which then come back with the content that it saw in the last boot.
+func (in *Installed) noticeRewrites(ctx context.Context) error {
+	if seen, err := in.task.Run.Load(seenKind, in.unit.Name, new(bool)); err != nil || seen || !in.unit.Foreign || in.task.DryRun {
+		return err
+	}
+	status, err := in.client.Status(ctx, in.unit.Name)
+	if err == nil && slices.ContainsFunc(in.task.Inputs, func(input bootstrap.Input) bool {
+		info, err := os.Stat(input.Path)
+		return err == nil && time.Since(info.ModTime()) < status.Uptime
+	}) {
+		err = service.Forget(in.task, in.task.ID)
+	}
+	if err != nil {
+		return err
+	}
+	return in.task.Run.Save(seenKind, in.unit.Name, true)
 }
 
 // await runs a job on the unit, unless the wait could be a deadlock.
@@ -98,6 +121,11 @@ func (in *Installed) await(ctx context.Context, job func(context.Context, string
 
 // upToDate records that no process runs with older settings or inputs.
 func (in *Installed) upToDate() error {
+	if !in.task.DryRun {
+		if err := in.task.Run.Save(seenKind, in.unit.Name, true); err != nil {
+			return err
+		}
+	}
 	if in.record.Running != in.definition {
 		in.record.Running = in.definition
 		if err := in.record.save(in.task, in.unit.Name); err != nil {

@@ -7,7 +7,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"bootagent/test/testhost"
 )
@@ -57,8 +56,9 @@ units:
 	h.Eventually("the timer to fire twice", func() bool { return h.Exists("/tmp/ticks") && strings.Count(h.ReadFile("/tmp/ticks"), "tick") > 1 })
 
 	reloads := func() int { return strings.Count(h.Journal("_PID=1"), "Reloading") }
+	h.MustRun("systemctl", "daemon-reload")
+	h.Eventually("the reload to be logged", func() bool { return reloads() > 0 })
 	before := reloads()
-	require.Positive(t, before)
 	assert.Empty(t, h.MustApply().Changed())
 	assert.Equal(t, before, reloads())
 
@@ -150,6 +150,22 @@ units:
 	assert.Empty(t, unitsShow(h, "theirs", "DropInPaths"))
 	assert.Equal(t, "loaded", unitsShow(h, "unwanted", "LoadState"))
 	assert.Equal(t, "active", unitsShow(h, "written", "ActiveState"))
+}
+
+func TestUnitsOfOthersSeeFilesThatAreLostAtEachBoot(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	h.WriteFile("/etc/systemd/system/theirs.service", "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nWantedBy=multi-user.target\n", 0o644)
+	h.MustRun("systemctl", "enable", "theirs")
+	h.Configure("version: 1\nfiles: {conf: {path: /etc/theirs.conf, content: a}}\nunits: {theirs: {watch: /etc/theirs.conf}}\n")
+	h.MustApply()
+	h.Reboot()
+	assert.Empty(t, h.MustApply().Changed())
+
+	h.MustRun("rm", "/etc/theirs.conf")
+	h.Reboot()
+	assert.Contains(t, h.MustApply().Changed(), "units.theirs")
+	assert.Empty(t, h.MustApply().Changed())
 }
 
 func TestUnitsNeverDeadlock(t *testing.T) {

@@ -109,22 +109,3 @@ func (f *configFile) write(task *bootstrap.Task) error {
 	}
 	return os.Chtimes(f.path, time.Time{}, old.ModTime().Add(time.Second))
 }
-
-// isText names the keys of config.toml that are strings although their values often look like numbers.
-func isText(keys []string) bool {
-	if len(keys) > 1 && slices.Contains([]string{
-		"sysctls", "ulimit", "container_labels", "tmpfs", "services_tmpfs", "volume_driver_ops", "log_options",
-		"labels", "node_selector", "node_tolerations", "pod_labels", "pod_annotations",
-	}, keys[len(keys)-2]) {
-		return true
-	}
-	return slices.Contains([]string{
-		"name", "alias", "hostname", "image", "helper_image", "user", "username", "password", "group_add", "port",
-		"cpus", "cpuset_cpus", "cpuset_mems", "gpus", "memory", "memory_swap", "memory_reservation",
-		"service_cpus", "service_cpuset_cpus", "service_gpus", "service_memory", "service_memory_swap", "service_memory_reservation",
-		"command", "entrypoint", "environment", "config_args", "prepare_args", "run_args", "cleanup_args",
-		"pre_get_sources_script", "post_get_sources_script", "pre_build_script", "post_build_script",
-		"AccessKey", "SecretKey", "AccountName", "BucketName", "ContainerName", "Path", "MachineName", "MachineOptions",
-		"project", "profile", "namespace",
-	}, keys[len(keys)-1])
-}

@@ -6,6 +6,7 @@ import (
 	"syscall"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/forge/gitlab"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/managed"
 )
@@ -14,7 +15,7 @@ import (
 func (r *gitlabRunner) Drain(ctx context.Context, task *bootstrap.Task) error {
 	unit := unitName(string(r.spec.ConfigPath))
 	status, err := r.Systemd.Status(ctx, unit)
-	if err == nil && !status.IsStopped() {
+	if err == nil && (!status.IsStopped() || status.Job != 0) {
 		err = task.Change("drain "+unit, func() error {
 			if err := r.Systemd.BeginStop(ctx, unit); err != nil {
 				return err
@@ -64,7 +65,7 @@ func (r *gitlabRunner) Deregister(ctx context.Context, task *bootstrap.Task) err
 // deregister takes a record of this instance off GitLab.
 func (h *gitlabHost) deregister(ctx context.Context, task *bootstrap.Task, name string, record *registration, token credential) error {
 	api := h.api(record.URL)
-	if !record.Owned {
+	if !record.Owned || record.Kept.Token == "" {
 		return task.Change("remove this VM from its runner, which others may use", func() error {
 			if token.Token == "" {
 				return nil
@@ -73,13 +74,8 @@ func (h *gitlabHost) deregister(ctx context.Context, task *bootstrap.Task, name 
 		})
 	}
 	return task.Change("delete the runner at "+record.URL, func() error {
-		// At most one of the two still works.
-		for _, token := range []credential{record.Kept, record.Rotated} {
-			if token.Token != "" {
-				if err := api.Delete(ctx, token.secret()); err != nil {
-					return err
-				}
-			}
+		if err := deleteOwned(ctx, api, record.Kept, record.Rotated); err != nil {
+			return err
 		}
 		h.editing.Lock()
 		defer h.editing.Unlock()
@@ -88,6 +84,19 @@ func (h *gitlabHost) deregister(ctx context.Context, task *bootstrap.Task, name 
 		}
 		return forget(task, name)
 	})
+}
+
+// deleteOwned deletes a runner by its own token, or by a later one that proves to be that runner's.
+func deleteOwned(ctx context.Context, api *gitlab.Client, kept, rotated credential) error {
+	if rotated.Token != "" {
+		found, err := api.Verify(ctx, rotated.secret())
+		if err == nil && (found.ID == 0 || found.ID == kept.ID) {
+			kept = rotated
+		} else if err != nil && !errors.Is(err, gitlab.ErrDeadToken) {
+			return err
+		}
+	}
+	return api.Delete(ctx, kept.secret())
 }
 
 // deleteRetired deletes the runners that an earlier config made, once they run no job.
@@ -100,7 +109,7 @@ func (h *gitlabHost) deleteRetired(ctx context.Context, task *bootstrap.Task, na
 			return err
 		}
 		for _, old := range record.Retired {
-			if err := h.api(old.URL).Delete(ctx, credential{Token: old.Token}.secret()); err != nil {
+			if err := deleteOwned(ctx, h.api(old.URL), old.Kept, old.Rotated); err != nil {
 				return err
 			}
 		}

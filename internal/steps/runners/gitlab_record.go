@@ -65,8 +65,9 @@ type attempt struct {
 }
 
 type retired struct {
-	URL   string `json:"url"`
-	Token string `json:"token"`
+	URL     string     `json:"url"`
+	Kept    credential `json:"kept"`
+	Rotated credential `json:"rotated,omitzero"`
 }
 
 type admission struct {
@@ -106,11 +107,16 @@ func (r *registration) noteRotation(task *bootstrap.Task, file *configFile) bool
 	found := file.credential(r.Name)
 	task.Redactor.Add(found.secret())
 	sum := task.Hasher.Sum(found.Token)
-	if found.Token == "" || found.Token == r.Rotated.Token || r.InUse == "" || sum == r.InUse || sum == r.Replaced {
+	if found.Token == "" || found.Token == r.Rotated.Token || r.InUse == "" || sum == r.InUse || sum == r.Replaced || r.isStranger(found) {
 		return false
 	}
 	r.Rotated = found
 	return true
+}
+
+// isStranger reports a token of another runner, which no rotation gives and which is not this VM's to delete.
+func (r *registration) isStranger(token credential) bool {
+	return token.ID != 0 && r.Kept.ID != 0 && token.ID != r.Kept.ID
 }
 
 // latest is the newest token that is known without the config.

@@ -122,8 +122,6 @@ func trimmed(token secrets.Value) secrets.Value {
 
 func (g *GitLab) creates() bool { return g.Token.IsEmpty() }
 
-func (g *GitLab) rotates() bool { return *cmp.Or(g.Rotate, new(g.creates() && g.Store == "")) }
-
 func (g *GitLab) scope() gitlab.Scope {
 	return gitlab.Scope{GroupID: g.GroupID, ProjectID: g.ProjectID}
 }

@@ -7,9 +7,7 @@ import (
 	"sync"
 
 	"bootagent/internal/bootstrap"
-	"bootagent/internal/config"
 	"bootagent/internal/forge/gitlab"
-	"bootagent/internal/host/account"
 	"bootagent/internal/managed"
 	"bootagent/internal/web"
 )
@@ -47,41 +45,6 @@ func (r *gitlabRunner) setting(key string) string {
 
 // runnerName finds the runner's table again after gitlab-runner has rewritten the file.
 func (r *gitlabRunner) runnerName() string { return cmp.Or(r.setting("name"), r.name) }
-
-func (r *gitlabRunner) Links(links *bootstrap.Links) {
-	links.Provides(bootstrap.Unit(unitName(string(r.spec.ConfigPath))))
-	links.Needs(bootstrap.Network)
-	links.Follows(bootstrap.Packages)
-	links.NeedsOwner(account.Owner(r.spec.User))
-	if r.setting("executor") == "docker" {
-		links.Needs(bootstrap.Docker)
-	}
-	if links.Watches(r.spec.Binary); r.spec.Binary == "" {
-		links.Watches("/usr/local/bin/" + programName)
-		links.Watches("/usr/bin/" + programName)
-	}
-	links.Reads(r.spec.ConfigPath)
-	links.Reads(r.spec.Directory)
-	readPaths(links, r.spec.Config.Text())
-	r.entry.WatchLinks(links)
-}
-
-// readPaths waits for whatever the table names: builds_dir, a CA file, the host side of a volume.
-func readPaths(links *bootstrap.Links, value any) {
-	switch value := value.(type) {
-	case string:
-		path, _, _ := strings.Cut(value, ":")
-		links.Reads(config.Path(path))
-	case []any:
-		for _, item := range value {
-			readPaths(links, item)
-		}
-	case table:
-		for _, item := range value {
-			readPaths(links, item)
-		}
-	}
-}
 
 func (r *gitlabRunner) Converge(ctx context.Context, task *bootstrap.Task) error {
 	// All that can fail on this VM alone comes before anything is made in GitLab.

@@ -31,7 +31,7 @@ func (e *enrolment) stored(ctx context.Context) (credential, error) {
 func (e *enrolment) adopt(token credential) error {
 	return e.task.Change("use the runner token in "+string(e.spec.Store), func() error {
 		if e.record.Owned && e.record.Kept.Token != token.Token {
-			e.record.Retired = append(e.record.Retired, retired{URL: e.record.URL, Token: e.record.Kept.Token})
+			e.record.Retired = append(e.record.Retired, retired{URL: e.record.URL, Kept: e.record.Kept})
 		}
 		e.record.Owned, e.record.Stored, e.record.Options = false, e.storedSum(token), e.optionsSum()
 		return e.use(token)

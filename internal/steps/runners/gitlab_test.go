@@ -27,6 +27,8 @@ func TestGitLab(t *testing.T) {
 		"a rotated token":                     rotatedToken,
 		"a rotated given token":               rotatedGivenToken,
 		"a shared token":                      sharedToken,
+		"a stranger's token":                  strangersToken,
+		"a renamed entry":                     renamedEntry,
 		"a clone":                             clone,
 		"several runners":                     severalRunners,
 		"drain and stop":                      drainAndStop,

@@ -47,8 +47,8 @@ func (e *enrolment) origin() string { return e.task.Hasher.Sum(e.spec.origin()..
 // startOver follows a config that now names another server, scope or token.
 func (e *enrolment) startOver(origin string) {
 	old := e.record
-	if token := old.latest(credential{}).Token; old.Owned && token != "" {
-		old.Retired = append(old.Retired, retired{URL: old.URL, Token: token})
+	if old.Owned {
+		old.Retired = append(old.Retired, retired{URL: old.URL, Kept: old.Kept, Rotated: old.Rotated})
 	}
 	e.record = registration{
 		Instance: old.Instance, ConfigPath: old.ConfigPath, Name: old.Name, Globals: old.Globals,
@@ -65,7 +65,9 @@ func (e *enrolment) known(ctx context.Context) (credential, error) {
 		if candidate.Token == "" {
 			continue
 		}
-		if candidate, err = e.verify(ctx, candidate); err == nil {
+		if candidate, err = e.verify(ctx, candidate); err == nil && e.record.isStranger(candidate) {
+			err = gitlab.ErrDeadToken
+		} else if err == nil {
 			return candidate, e.use(candidate)
 		} else if !errors.Is(err, gitlab.ErrDeadToken) {
 			break
@@ -96,7 +98,7 @@ func (e *enrolment) verify(ctx context.Context, token credential) (credential, e
 	if runner.ID != 0 {
 		token.ID, token.ExpiresAt = runner.ID, runner.ExpiresAt
 	}
-	if !token.ExpiresAt.IsZero() && !e.spec.rotates() {
+	if !token.ExpiresAt.IsZero() && !e.rotates() {
 		e.task.Log.Warn("the runner token expires on " + token.ExpiresAt.Format(time.DateOnly) + " and is not rotated, since other VMs may use it; if none does, set rotate: true")
 	}
 	return token, nil
@@ -114,19 +116,4 @@ func (e *enrolment) use(token credential) error {
 		e.record.Kept.Token = "" // The config can give it again, so it stays out of the state directory.
 	}
 	return e.save()
-}
-
-// table is the runner's part of config.toml.
-func (e *enrolment) table(token credential) table {
-	runner, _ := e.spec.Config.Typed(isText).(table)
-	runner["name"], runner["url"], runner["token"] = e.runnerName(), e.record.URL, token.Token
-	kept := e.record.Kept
-	if kept.ID != 0 {
-		runner["id"] = kept.ID
-	}
-	// An expiry is what has gitlab-runner rotate the token, and without the other date it would do so at once.
-	if e.spec.rotates() && !kept.ExpiresAt.IsZero() {
-		runner["token_obtained_at"], runner["token_expires_at"] = kept.ObtainedAt.UTC(), kept.ExpiresAt.UTC()
-	}
-	return runner
 }

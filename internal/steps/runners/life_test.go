@@ -172,3 +172,32 @@ func restartSparesJobs(t *testing.T, v *vm) {
 	assert.Contains(t, v.systemctl("status"), "--working-directory "+directory)
 	v.runsAJob()
 }
+
+func strangersToken(t *testing.T, v *vm) {
+	v.mustConverge(withAccessToken)
+	own, strangers := v.config().Runners[0].Token, v.gitlab.AddRunner()
+	paste := func() {
+		content, err := os.ReadFile(v.configPath)
+		require.NoError(t, err)
+		require.NoError(t, os.WriteFile(v.configPath, []byte(strings.Replace(string(content), own, strangers, 1)), 0o600))
+	}
+	paste()
+	v.end()
+	require.Len(t, v.gitlab.Runners(), 1)
+	assert.Equal(t, strangers, v.gitlab.Runners()[0].Token)
+
+	v.mustConverge(withAccessToken)
+	own = v.config().Runners[0].Token
+	paste()
+	v.mustConverge(withAccessToken)
+	assert.Equal(t, own, v.config().Runners[0].Token)
+}
+
+// renamedEntry hands the table called old from the entry old to the entry new.
+func renamedEntry(t *testing.T, v *vm) {
+	v.mustConverge(withAccessToken, v.entry("old", withAccessToken))
+	v.mustConverge(withAccessToken, strings.Replace(v.entry("new", withAccessToken), "executor:", "name: old, executor:", 1))
+	require.Len(t, v.gitlab.Runners(), 2)
+	require.Len(t, v.config().Runners, 2)
+	assert.ElementsMatch(t, []string{v.gitlab.Runners()[0].Token, v.gitlab.Runners()[1].Token}, []string{v.config().Runners[0].Token, v.config().Runners[1].Token})
+}

@@ -55,9 +55,10 @@ func (s *step) Links(links *bootstrap.Links) {
 	links.Follows(bootstrap.Packages)
 	links.Follows(bootstrap.Network)
 	links.NeedsOwner(s.spec.User)
-	if path := config.Path(systemd.UnitPath(s.name)); s.isForeign() {
-		links.Watches(path)
-		links.Watches(path + ".d")
+	unitFile := config.Path(systemd.UnitPath(s.name))
+	links.Watches(unitFile + ".d")
+	if s.isForeign() {
+		links.Watches(unitFile)
 	}
 	for _, arg := range s.spec.Run {
 		if flag, value, found := strings.Cut(arg, "="); found && strings.HasPrefix(flag, "-") {
@@ -92,6 +93,11 @@ func (s *step) Links(links *bootstrap.Links) {
 func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
 	if err := unitName(s.name).Validate(); err != nil {
 		return fmt.Errorf("%s %w; set name", s.name, err)
+	}
+	if recorded, err := managed.Recorded(task); err != nil {
+		return err
+	} else if id := recorded[s.name]; id != "" && !strings.HasPrefix(id, sectionName+".") {
+		return fmt.Errorf("%s belongs to %s; to adjust it, write a drop-in into %s.d with a files entry", s.name, id, systemd.UnitPath(s.name))
 	}
 	// The entry may have named another unit before.
 	if err := prune(ctx, s.systemd, task, func(unit, id string) bool { return id == task.ID && unit != s.name }); err != nil {
