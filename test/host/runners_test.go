@@ -3,6 +3,7 @@ package host_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 	"time"
 
@@ -76,7 +77,9 @@ runners:
 	job := server.AddJob(time.Hour)
 	h.Eventually("the job to start", func() bool { return server.Job(job).State == gitlab.Running })
 	h.MustRun("systemctl", "restart", "bootagent")
-	h.WaitState("ready")
+	// Readiness is inherited, so only the log shows that the new agent has looked at the runner.
+	invocation := "_SYSTEMD_INVOCATION_ID=" + h.MustRun("systemctl", "show", "--value", "--property=InvocationID", "bootagent")
+	h.Eventually("its converge to end", func() bool { return strings.Contains(h.Journal(invocation), "ready after") })
 	assert.Equal(t, gitlab.Running, server.Job(job).State)
 	assert.Empty(t, h.Leaks(token, "a&b/c'd"))
 

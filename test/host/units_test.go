@@ -131,6 +131,7 @@ units:
 units:
   crash: {run: [/bin/sh, -c, "echo cannot bind the port; exit 3"]}
   once: {type: oneshot, run: [/bin/sh, -c, "echo bad input; exit 4"]}
+  second_try: {run: [/bin/sh, -c, "test -e /tmp/tried && exec sleep infinity; touch /tmp/tried; exit 1"]}
   absent: {}
   not_ours: {name: written, run: [/bin/true]}
   deaf: {run: [/bin/sleep, infinity], ready: {tcp: "127.0.0.1:9"}, timeout: 3s}
@@ -139,6 +140,7 @@ units:
 	status := h.Status()
 	assert.Regexp(t, "result exit-code, status 3.*cannot bind the port", status.Step("units.crash").Error)
 	assert.Regexp(t, "result exit-code, status 4.*bad input", status.Step("units.once").Error)
+	assert.Equal(t, "ok", status.Step("units.second_try").State)
 	assert.Contains(t, status.Step("units.absent").Error, "absent.service does not exist")
 	assert.Contains(t, status.Step("units.not_ours").Error, "bootagent did not write it")
 	assert.Contains(t, status.Step("units.deaf").Error, "timed out")

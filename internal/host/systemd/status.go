@@ -51,6 +51,9 @@ func (s Status) IsStopped() bool { return s.Active == "inactive" || s.Active == 
 // Exists reports whether the unit has a file, or is masked.
 func (s Status) Exists() bool { return s.Load != "not-found" }
 
+// IsRestarting reports whether the unit's process has ended, and systemd is about to start it again.
+func (s Status) IsRestarting() bool { return strings.HasPrefix(s.Sub, "auto-restart") }
+
 // HasRun reports whether a one-shot service has done its work and gone inactive.
 func (s Status) HasRun() bool {
 	return s.Type == "oneshot" && s.Active == "inactive" && s.Job == 0 && s.Result == "success" && !s.conditionFailed && !s.assertFailed
@@ -69,6 +72,8 @@ func (s Status) String() string {
 		return s.Name + " did not start, since one of its assertions does not hold"
 	case s.IsStopped() && s.conditionFailed:
 		return s.Name + " did not start, since one of its conditions does not hold"
+	case s.IsRestarting():
+		return fmt.Sprintf("%s has exited (result %s, status %d), and systemd will restart it", s.Name, s.Result, s.ExitCode)
 	case s.Result != "" && s.Result != "success":
 		return fmt.Sprintf("%s is %s (result %s, status %d)", s.Name, s.Active, s.Result, s.ExitCode)
 	}
