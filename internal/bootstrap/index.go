@@ -75,7 +75,7 @@ func (x makers) beneath(dir string) []maker {
 func (m maker) mightMake(c claim) bool {
 	start, _ := m.knownStart()
 	switch {
-	case c.verb == needs || c.verb == follows:
+	case c.verb.usesName():
 		return !m.verb.makesPath() && strings.HasPrefix(c.target, start)
 	case !m.verb.makesPath(), c.verb.makes() && m.verb == writes:
 		return false

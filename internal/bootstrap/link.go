@@ -90,7 +90,7 @@ func (x makers) edgesFor(c claim) (firm, weak []edge) {
 			weak = append(weak, e)
 		}
 	}
-	if c.verb == needs || c.verb == follows {
+	if c.verb.usesName() {
 		for _, m := range x.byTarget[c.target] {
 			if c.verb == needs {
 				firm = append(firm, m.edge(c))

@@ -22,7 +22,10 @@ const (
 	Docker Name = "docker"
 )
 
-// User names an account.
+// Account names a user's name and number, which is all that owning a file takes.
+func Account(name string) Name { return Name("account " + name) }
+
+// User names an account with its groups and its home.
 func User(name string) Name { return Name("user " + name) }
 
 // Group names a group.
@@ -54,10 +57,12 @@ const (
 	readsTree
 	watches
 	needs
+	needsUnlessNeeded
 	follows
 )
 
 func (v verb) makesPath() bool { return v <= mounts }
+func (v verb) usesName() bool  { return v >= needs }
 func (v verb) makes() bool     { return v <= owns }
 
 // Writes declares a file that is this step's alone.
@@ -99,7 +104,9 @@ func (l *Links) NeedsOwner(owner account.Owner) {
 	user, group := owner.Split()
 	isMade := func(name string) bool { return name != "root" && strings.Trim(name, "0123456789") != "" }
 	if isMade(user) {
-		l.Needs(User(user))
+		l.Needs(Account(user))
+		// A home may be on the very disk, or in the very directory, that the user is to own.
+		l.claims = append(l.claims, claim{needsUnlessNeeded, string(User(user))})
 	}
 	if isMade(group) {
 		l.Needs(Group(group))
