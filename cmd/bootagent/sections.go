@@ -3,6 +3,7 @@ package main
 import (
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/blockdev"
+	"bootagent/internal/steps/commands"
 	"bootagent/internal/steps/containers"
 	"bootagent/internal/steps/disks"
 	"bootagent/internal/steps/downloads"
@@ -11,8 +12,10 @@ import (
 	"bootagent/internal/steps/healthport"
 	"bootagent/internal/steps/hostfacts"
 	"bootagent/internal/steps/network"
+	"bootagent/internal/steps/packages"
 	"bootagent/internal/steps/runners"
 	"bootagent/internal/steps/units"
+	"bootagent/internal/steps/users"
 	"bootagent/internal/steps/values"
 )
 
@@ -31,6 +34,9 @@ func (m *machine) sections() []bootstrap.Section {
 		disks.Section(blockdev.NewFinder("/sys", "/dev"), disks.EBS{Volumes: m.cloud.AWS.AttachedVolumes, Untag: m.cloud.AWS.UntagVolume}),
 		downloads.Section(m.fetcher),
 		files.Section(),
+		packages.Section(packages.Machine{Web: m.web, Systemd: m.systemd}),
+		users.Section(),
+		commands.Section(commands.Machine{Environment: m.web.Environment, InstanceID: m.cloud.InstanceID}),
 
 		units.Section(m.systemd, m.prober),
 		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober}),

@@ -1,0 +1,109 @@
+package packages
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/host/command"
+	"bootagent/internal/host/proc"
+)
+
+// manager is apt or dnf. Only repair and install may use the network.
+type manager interface {
+	describe(name string, repository *Repository) (repositoryFiles, error)
+	list(ctx context.Context) ([]installed, error)
+	inspect(ctx context.Context, file string) (installed, error)
+	// free returns a transient error while another program holds a lock.
+	free(ctx context.Context) error
+	// repair finishes an installation that was interrupted, if there is one.
+	repair(ctx context.Context) error
+	install(ctx context.Context, items []item) error
+}
+
+func (s *step) manager(task *bootstrap.Task) (manager, error) {
+	has := func(program string) bool { _, err := proc.Find(program); return err == nil }
+	status, err := os.Stat(dpkgDir + "/status")
+	isDebian := err == nil && status.Size() > 0
+	tools := tools{step: s, task: task}
+	switch {
+	case has("apt-get") && (s.Manager == "apt" || s.Manager == "auto" && isDebian):
+		return apt{tools}, nil
+	case has("dnf") && s.Manager != "apt":
+		return dnf{tools}, nil
+	case s.Manager != "auto":
+		return nil, fmt.Errorf("this host has no %s; correct manager, or skip the entry with when", s.Manager)
+	}
+	return nil, errors.New("this host has no package manager that bootagent knows (apt or dnf); use downloads or containers, or skip the entry with when")
+}
+
+// tools runs a package manager's programs for one step.
+type tools struct {
+	*step
+	task *bootstrap.Task
+}
+
+func (t tools) command(args ...string) proc.Command {
+	return proc.Command{Args: args, Dir: "/", Env: append(t.machine.Web.Environment(),
+		"HOME=/root", "DEBIAN_FRONTEND=noninteractive", "APT_LISTCHANGES_FRONTEND=none", "UCF_FORCE_CONFFOLD=1",
+		"NEEDRESTART_SUSPEND=1", // It would restart the agent, or the cloud-init stage that runs it.
+	)}
+}
+
+func (t tools) query(ctx context.Context, args ...string) (string, error) {
+	result, err := t.command(args...).Run(ctx)
+	return result.Stdout, err
+}
+
+// run logs the output, and returns its end for the caller to judge.
+func (t tools) run(ctx context.Context, args ...string) (transcript, error) {
+	var end tail
+	log := &command.Output{Log: t.task.Log, Redactor: t.task.Redactor}
+	cmd := t.command(args...)
+	cmd.Output = io.MultiWriter(log, &end)
+	_, err := cmd.Run(ctx)
+	last, output := log.Finish(), transcript(end)
+	if complaints := output.complaints(); complaints != "" {
+		last = complaints
+	}
+	if err != nil && last != "" {
+		err = fmt.Errorf("%w: %s", err, last)
+	}
+	return output, err
+}
+
+func (t tools) stallSeconds() string {
+	return strconv.Itoa(max(1, int(t.machine.Web.StallTimeout().Seconds())))
+}
+
+// tail keeps the last whole lines of what is written to it.
+type tail []byte
+
+func (t *tail) Write(data []byte) (int, error) {
+	const size = 64 << 10
+	if *t = append(*t, data...); len(*t) > 2*size {
+		kept := (*t)[len(*t)-size:]
+		*t = slices.Clone(kept[slices.Index(kept, '\n')+1:])
+	}
+	return len(data), nil
+}
+
+// transcript is the end of a program's output. Neither apt nor dnf tells its failures apart by exit code.
+type transcript string
+
+func (t transcript) says(phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(string(t), phrase) })
+}
+
+var complaint = regexp.MustCompile(`(?m)^(E: |W: GPG|[Ee]rror|dpkg: error|No match|Public key| Problem| +- | \S+ : (Depends|Conflicts|Breaks)).{0,300}$`)
+
+func (t transcript) complaints() string {
+	return proc.LastLines(strings.Join(complaint.FindAllString(string(t), -1), "\n"), 5)
+}
