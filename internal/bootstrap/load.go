@@ -30,6 +30,7 @@ func Load(root *config.Node, sections []Section) (*Graph, config.Faults) {
 	for i := 0; i < len(l.nodes); i++ {
 		l.decodeOnce(l.nodes[i])
 	}
+	l.addImplied(root.At)
 	for _, n := range l.nodes {
 		l.resolveNames(n)
 	}

@@ -30,6 +30,8 @@ type Section struct {
 	// Companion adds a second step for each entry, which the entry's own step needs. Its spec takes
 	// a few of the entry's keys, so it waits only for what those name.
 	Companion *Section
+	// Implied, for a Single section that the config lacks, returns a step to run in its place, or nil.
+	Implied func(*Graph) Step
 	// Expand rewrites an entry before it is decoded, for a short form that tags cannot express.
 	Expand func(*config.Node) *config.Node
 	// Absent is called before the first pass of a config that lacks this Single section. It takes
