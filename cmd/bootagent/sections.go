@@ -6,6 +6,7 @@ import (
 	"bootagent/internal/steps/commands"
 	"bootagent/internal/steps/containers"
 	"bootagent/internal/steps/disks"
+	"bootagent/internal/steps/dockerd"
 	"bootagent/internal/steps/downloads"
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/firewall"
@@ -38,6 +39,7 @@ func (m *machine) sections() []bootstrap.Section {
 		users.Section(),
 		commands.Section(commands.Machine{Environment: m.web.Environment, InstanceID: m.cloud.InstanceID}),
 
+		dockerd.Section(dockerd.Machine{Docker: m.docker, Systemd: m.systemd, Web: m.web}),
 		units.Section(m.systemd, m.prober),
 		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober}),
 		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
