@@ -51,9 +51,9 @@ containers: { web: { image: $APP, network_mode: host, ready: { http: "http://127
 	} {
 		h.configure(config, bad)
 		result := h.Apply()
-		t.Log(result.Output())
 		require.Equal(t, 1, result.Code, result)
 		assert.Contains(t, h.Status().Step("docker").Error, complaint)
+		assert.NotContains(t, h.Status().Step("docker").Error, "level=info")
 		assert.Equal(t, good, h.ReadFile(dockerdSettings))
 		h.get(8080, "/healthz")
 	}

@@ -105,9 +105,6 @@ func (c *Client) Output(ctx context.Context, of *Container, lines int) (string, 
 	var output bytes.Buffer
 	err := c.do(ctx, c.stall, func(ctx context.Context, api *client.Client) error {
 		options := container.LogsOptions{ShowStdout: true, ShowStderr: true, Tail: strconv.Itoa(lines)}
-		if !of.State.Running || of.State.Restarting {
-			options.Since = of.State.StartedAt // The run that ended, without those before it.
-		}
 		stream, err := api.ContainerLogs(ctx, of.ID, options)
 		if err != nil {
 			return err

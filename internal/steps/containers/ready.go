@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -117,8 +119,9 @@ func (w *watcher) describeExit(ctx context.Context, c *docker.Container) string 
 
 func (w *watcher) output(ctx context.Context, c *docker.Container) string {
 	output, _ := w.Docker.Output(ctx, c, lastLines) // Some log drivers cannot be read.
-	// Joining the lines first would hide a secret that spans several from the redactor.
-	if lines := proc.LastLines(w.redact(output), lastLines); lines != "" {
+	// A secret may span lines, so it is redacted before the repeats of a crash loop are dropped.
+	output = strings.Join(slices.Compact(strings.Split(w.redact(output), "\n")), "\n")
+	if lines := proc.LastLines(output, lastLines); lines != "" {
 		return "; its last lines: " + lines
 	}
 	return ""

@@ -16,9 +16,6 @@ import (
 	"bootagent/internal/retry"
 )
 
-// errRefused marks a daemon that was asked to take up its settings, and did not.
-var errRefused = errors.New("the Docker daemon failed")
-
 // enforce has the daemon running with the files as they are now.
 func (s *step) enforce(ctx context.Context, task *bootstrap.Task, u *update) error {
 	if u.Pending == nil && !s.isNeeded && len(task.Mounts) == 0 {
@@ -86,7 +83,7 @@ func (s *step) start(ctx context.Context, task *bootstrap.Task, start func(conte
 	if _, missing := os.Stat(guardPath(dockerUnit)); missing == nil && s.isImplied && len(task.Mounts) == 0 {
 		return fmt.Errorf("%w; an earlier config made it wait for a disk: declare that disk, or let go of it with docker: {}", err)
 	}
-	return retry.Transient(fmt.Errorf("%w to start: %w", errRefused, err))
+	return retry.Transient(refusedTo("start", err.Error()))
 }
 
 func (s *step) restart(ctx context.Context, task *bootstrap.Task) error {
@@ -111,7 +108,7 @@ func (s *step) reload(ctx context.Context) error {
 	}
 	err := s.Docker.AwaitReload(ctx, asked)
 	if errors.Is(err, docker.ErrNotReloaded) {
-		return fmt.Errorf("%w to reload: %s", errRefused, s.Systemd.Explain(ctx, dockerUnit))
+		return refusedTo("reload", s.Systemd.Explain(ctx, dockerUnit))
 	}
 	return err
 }

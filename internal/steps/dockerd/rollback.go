@@ -2,11 +2,24 @@ package dockerd
 
 import (
 	"context"
+	"errors"
 	"fmt"
+	"regexp"
+	"strings"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/retry"
 )
+
+// errRefused marks a daemon that was asked to take up its settings, and did not.
+var errRefused = errors.New("the Docker daemon failed")
+
+// chatter is a line of the daemon's journal that would bury its complaint.
+var chatter = regexp.MustCompile(`time="[^"]*" level=(?:debug|info|warning) .*?(?: \| |$)`)
+
+func refusedTo(verb, explanation string) error {
+	return fmt.Errorf("%w to %s: %s", errRefused, verb, strings.TrimRight(chatter.ReplaceAllString(explanation, ""), " |"))
+}
 
 // refusal keeps the service's later passes from bouncing every container for the same bad settings.
 type refusal struct {
