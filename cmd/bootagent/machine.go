@@ -10,6 +10,7 @@ import (
 	"bootagent/internal/health"
 	"bootagent/internal/host/docker"
 	"bootagent/internal/host/systemd"
+	"bootagent/internal/konlet"
 	"bootagent/internal/source"
 	"bootagent/internal/state"
 	"bootagent/internal/web"
@@ -56,6 +57,7 @@ func (g *globals) agent(m *machine) *agent.Agent {
 			Stdin:    os.Stdin,
 			Sections: m.sections,
 			Timeout:  bootstrap.DefaultTimeout,
+			Konlet:   konlet.Guard{Systemd: m.systemd, Docker: m.docker, GCP: m.cloud.GCP},
 		},
 	}
 }

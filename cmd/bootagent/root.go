@@ -17,6 +17,7 @@ Exit codes: 0 success, 1 a step failed, 2 bad config or usage.`,
 	g.register(root.PersistentFlags())
 	root.AddCommand(
 		applyCommand(g),
+		convertCommand(g),
 		installCommand(g),
 		planCommand(g),
 		runCommand(g),

@@ -31,7 +31,7 @@ type ApplyOptions struct {
 
 // Apply converges once.
 func (a *Agent) Apply(ctx context.Context, options ApplyOptions) error {
-	graph, err := a.Config.Load(ctx, a.Log)
+	graph, err := a.Config.loadToApply(ctx, a.Log)
 	if err != nil {
 		return err
 	}

@@ -12,6 +12,7 @@ import (
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
+	"bootagent/internal/konlet"
 	"bootagent/internal/retry"
 	"bootagent/internal/source"
 )
@@ -32,26 +33,44 @@ type Loader struct {
 	Sections func() []bootstrap.Section
 	// Timeout bounds the retries of one source.
 	Timeout time.Duration
+	// Konlet is asked before a konlet declaration is applied.
+	Konlet konlet.Guard
 }
 
 // Load returns the graph, or an InputError with every fault.
 func (l Loader) Load(ctx context.Context, log *slog.Logger) (*bootstrap.Graph, error) {
+	loaded, err := l.load(ctx, log)
+	return loaded.graph, err
+}
+
+type loaded struct {
+	root  *config.Node
+	graph *bootstrap.Graph
+	// fromKonlet is set if a layer was a konlet declaration.
+	fromKonlet bool
+}
+
+func (l Loader) load(ctx context.Context, log *slog.Logger) (loaded, error) {
 	names := l.Sources
 	if len(names) == 0 {
 		if names = defaultSources(); len(names) == 0 {
-			return nil, &InputError{ErrNoConfig}
+			return loaded{}, &InputError{ErrNoConfig}
 		}
 	}
 	var root *config.Node
 	var faults config.Faults
-	complete := true
+	complete, fromKonlet := true, false
 	for _, name := range names {
 		content, err := l.read(ctx, log, name)
 		if err != nil {
-			return nil, err
+			return loaded{}, err
 		}
 		layer, layerFaults := config.Parse(source.ConfigName(name), content)
 		faults = append(faults, layerFaults...)
+		if konlet.IsDeclaration(layer) {
+			layer, layerFaults = translate(log, layer)
+			faults, fromKonlet = append(faults, layerFaults...), true
+		}
 		if layer == nil {
 			complete = false
 		} else {
@@ -60,13 +79,13 @@ func (l Loader) Load(ctx context.Context, log *slog.Logger) (*bootstrap.Graph, e
 	}
 	// Without one of its layers, a config would show faults that it does not have.
 	if !complete {
-		return nil, &InputError{faults.Err()}
+		return loaded{}, &InputError{faults.Err()}
 	}
 	graph, graphFaults := bootstrap.Load(root, l.Sections())
 	if err := append(faults, graphFaults...).Err(); err != nil {
-		return nil, &InputError{err}
+		return loaded{}, &InputError{err}
 	}
-	return graph, nil
+	return loaded{root: root, graph: graph, fromKonlet: fromKonlet}, nil
 }
 
 func (l Loader) read(ctx context.Context, log *slog.Logger, name string) (content []byte, err error) {

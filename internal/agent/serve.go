@@ -69,7 +69,7 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 	if noEarlier != nil {
 		s.writeStatus(configReport(bootstrap.Booting, bootstrap.StepReport{State: bootstrap.Running, Waiting: "waiting for the config to be read"}))
 	}
-	graph, err := s.Config.Load(ctx, s.Log)
+	graph, err := s.Config.loadToApply(ctx, s.Log)
 	if err != nil {
 		if ctx.Err() == nil {
 			s.writeStatus(configReport(bootstrap.Broken, bootstrap.StepReport{State: bootstrap.Failed, Error: err.Error()}))
@@ -100,7 +100,7 @@ func (s *Service) nextConfig(ctx context.Context, engine *bootstrap.Engine) *boo
 		case <-s.Reload:
 		}
 		s.Log.Info("reading the config again", "event", "reload")
-		graph, err := s.Config.Load(ctx, s.Log)
+		graph, err := s.Config.loadToApply(ctx, s.Log)
 		if err == nil || ctx.Err() != nil {
 			return graph
 		}
