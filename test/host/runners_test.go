@@ -165,3 +165,30 @@ runners:
 	runnersRunJob(h, server)
 	assert.Len(t, server.Runners(), 1)
 }
+
+func TestRunnersGetTheProxy(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	server := h.UseGitLab()
+	token := server.AddRunner()
+	h.InstallProgram("gitlab-runner")
+	// GitLab is on loopback, so nothing dials the proxy.
+	environment := func(proxy string) string {
+		h.WriteFile("/root/proxy", proxy, 0o600)
+		h.Configure(`version: 1
+secrets: {proxy: "file:/root/proxy"}
+network: {proxy: "{{ .secrets.proxy }}"}
+runners:
+  ci:
+    gitlab: {url: ` + server.URL + `, token: ` + token + `, config: {executor: docker, environment: [A=b]}}
+`)
+		h.MustApply()
+		return h.Sh("cat /proc/$(systemctl show --value --property=MainPID gitlab-runner)/environ")
+	}
+	assert.Contains(t, environment("http://127.0.0.1:3128"), "HTTPS_PROXY=http://127.0.0.1:3128")
+	assert.Regexp(t, `HTTPS_PROXY=http://127.0.0.1:3128.*'A=b'`, h.ReadFile(runnersConfigPath))
+
+	assert.Contains(t, environment("http://user:canary-proxy@127.0.0.1:3128"), "HTTPS_PROXY=http://user:canary-proxy@")
+	assert.NotContains(t, h.ReadFile(runnersConfigPath), "PROXY")
+	assert.Empty(t, h.Leaks("canary-proxy"))
+}

@@ -51,7 +51,7 @@ func (r *gitlabRunner) unit(task *bootstrap.Task) (managed.Unit, error) {
 		args = append(args, "--user", r.spec.User)
 	}
 	// TakeOver: GitLab's packages install a unit of this name, for this config.toml.
-	unit := managed.Unit{Name: unitName(path), Program: program, Environment: r.entry.Environment, TakeOver: true}
+	unit := managed.Unit{Name: unitName(path), Program: program, Environment: r.environment(r.entry), TakeOver: true}
 	unit.Restart = func(ctx context.Context) error { return r.restartGently(ctx, task, unit.Name) }
 	// Only what all runners of the process use: the disks of one must not keep the others down.
 	unit.Mounts = slices.DeleteFunc(slices.Clone(task.Mounts), func(mount string) bool {

@@ -116,7 +116,7 @@ var credentialSyntax = regexp.MustCompile(`^\w[\w.-]{0,199}$`)
 
 func (n credentialName) Validate() error {
 	if !credentialSyntax.MatchString(string(n)) {
-		return errors.New("must be a file name of letters, digits, _, - and .")
+		return errors.New("must be a file name of letters, digits, dots, dashes and underscores")
 	}
 	return nil
 }
