@@ -15,7 +15,8 @@ import (
 	"bootagent/internal/secrets"
 )
 
-var ecrHost = regexp.MustCompile(`^\d{12}\.dkr[.-]ecr(-fips)?\.([a-z0-9-]+)\.` +
+// The region's shape matters: 123456789012.dkr.ecr.s3.amazonaws.com is a bucket that anyone can own.
+var ecrHost = regexp.MustCompile(`^\d{12}\.dkr[.-]ecr(-fips)?\.([a-z]+(?:-[a-z]+)+-\d+)\.` +
 	`(?:amazonaws\.com(?:\.cn)?|amazonaws\.eu|on\.aws|on\.amazonwebservices\.com\.cn)$`)
 
 // IsECR reports whether host is a private ECR registry, and so may be sent the instance's token.
