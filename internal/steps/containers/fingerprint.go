@@ -18,6 +18,9 @@ func describe(definition docker.Definition) []string {
 		case reflect.Pointer:
 			walk(path, v.Elem())
 		case reflect.Struct:
+			if v.NumField() == 0 {
+				lines = append(lines, path+"={}") // A member of a set.
+			}
 			for field, value := range v.Fields() {
 				if !value.IsZero() {
 					walk(path+"."+field.Name, value)

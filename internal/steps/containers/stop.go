@@ -5,12 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/docker"
-	"bootagent/internal/service"
 )
 
 const (
@@ -19,23 +17,34 @@ const (
 	killMargin = time.Second
 )
 
-// Stop stops the entry's container with its own signal and grace, shortened to fit ctx's deadline.
-// Docker cannot start it again until the step has run. It works whether or not the step ever ran.
+var _ bootstrap.Stopper = (*step)(nil)
+
+// Stop stops the entry's container with its own signal and grace, shortened to fit ctx's deadline, and
+// kills it if ctx ends first. Docker cannot start it again until the step has run.
 func (s *step) Stop(ctx context.Context, task *bootstrap.Task) error {
-	own, err := s.containersOf(ctx, task, s.entry)
-	if err != nil {
+	if enrolled, err := task.State.Load(entryKind, s.entry, &entryRecord{}); !enrolled || err != nil {
 		return err
 	}
+	// The client ends each call by itself.
+	regardless := context.WithoutCancel(ctx)
+	own, err := s.containersOf(regardless, task, s.entry)
 	for _, c := range own {
 		if !c.State.Running {
 			continue
 		}
 		err = errors.Join(err, task.Change("stop container "+c.Name[1:], func() error {
 			// A job that is asked to stop may exit with 0, but has not finished.
-			return errors.Join(task.Run.Delete(launchKind, s.entry), s.stop(ctx, task, c), os.RemoveAll(gatesOf(task, s.entry)))
+			forgetErr, stopErr := task.Run.Delete(launchKind, s.entry), s.stop(ctx, task, c)
+			if stopErr != nil && ctx.Err() != nil {
+				stopErr = s.Docker.Stop(regardless, c.ID, 0)
+			}
+			return errors.Join(forgetErr, stopErr)
 		}))
 	}
-	return err
+	if err != nil || task.DryRun {
+		return err
+	}
+	return os.RemoveAll(gatesOf(task, s.entry))
 }
 
 func (m Machine) stop(ctx context.Context, task *bootstrap.Task, c *docker.Container) error {
@@ -68,34 +77,4 @@ func (m Machine) remove(ctx context.Context, task *bootstrap.Task, c *docker.Con
 		return fmt.Errorf("remove container %s: %w", c.Name[1:], err)
 	}
 	return nil
-}
-
-// prune removes the containers of entries that the config no longer names.
-func (m Machine) prune(ctx context.Context, task *bootstrap.Task, keep []string) error {
-	// The records spare a machine that never had a container from asking a Docker that it may not have.
-	entries, err := task.State.Names(entryKind)
-	for _, entry := range entries {
-		if !slices.Contains(keep, entry) {
-			err = errors.Join(err, m.pruneEntry(ctx, task, entry))
-		}
-	}
-	return err
-}
-
-func (m Machine) pruneEntry(ctx context.Context, task *bootstrap.Task, entry string) error {
-	own, err := m.containersOf(ctx, task, entry)
-	if err != nil {
-		return err
-	}
-	for _, c := range own {
-		if err := task.Change("remove container "+c.Name[1:], func() error { return m.remove(ctx, task, c, entry) }); err != nil {
-			return err
-		}
-	}
-	if task.DryRun {
-		return nil
-	}
-	m.removeRetiredImages(ctx, task, entry)
-	return errors.Join(os.RemoveAll(gatesOf(task, entry)), task.Run.Delete(launchKind, entry),
-		service.Forget(task, sectionName+"."+entry), task.State.Delete(entryKind, entry))
 }

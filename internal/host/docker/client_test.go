@@ -1,0 +1,84 @@
+package docker
+
+import (
+	"fmt"
+	"io"
+	"net/http"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/internal/retry"
+	"bootagent/test/standin/engine"
+	"bootagent/test/standin/fault"
+)
+
+func TestAnEngineThatIsAbsentThenSilentThenThere(t *testing.T) {
+	e := engine.New(t)
+	client := At(e.Host, time.Second)
+	err := client.Ping(t.Context())
+	require.ErrorIs(t, err, ErrUnreachable)
+	assert.True(t, retry.IsTransient(err))
+
+	e.Faults.Always(fault.Any, fault.Stall())
+	e.Listen()
+	err = client.Ping(t.Context())
+	require.ErrorContains(t, err, "gave no answer for 1s")
+	assert.True(t, retry.IsTransient(err))
+
+	e.Faults.Clear()
+	e.Accept("1.12", "1.41") // No version may have been guessed meanwhile.
+	assert.NoError(t, client.Pull(t.Context(), Pull{Image: "app"}))
+}
+
+func TestOldAndNewEnginesWork(t *testing.T) {
+	for _, accepted := range [][2]string{{"1.12", "1.41"}, {"1.44", "1.52"}} {
+		e := engine.New(t).Listen()
+		e.Accept(accepted[0], accepted[1])
+		assert.NoError(t, At(e.Host, time.Minute).Pull(t.Context(), Pull{Image: "app"}), accepted)
+	}
+}
+
+func TestAnEngineUpgradedUnderTheClient(t *testing.T) {
+	e := engine.New(t).Listen()
+	e.Accept("1.12", "1.41")
+	client := At(e.Host, time.Minute)
+	require.NoError(t, client.Pull(t.Context(), Pull{Image: "app"}))
+
+	e.Accept("1.44", "1.52")
+	_, err := client.Image(t.Context(), "app")
+	assert.True(t, retry.IsTransient(err), err)
+	image, err := client.Image(t.Context(), "app")
+	require.NoError(t, err)
+	assert.NotNil(t, image)
+}
+
+func TestCheckRunning(t *testing.T) {
+	states := map[string]struct{ state, complaint string }{
+		"up":       {`{"Running": true}`, ""},
+		"starting": {`{"Running": true, "Health": {"Status": "starting"}}`, ""},
+		"sick":     {`{"Running": true, "Health": {"Status": "unhealthy"}}`, "fails its own health check"},
+		"looping":  {`{"Running": true, "Restarting": true, "ExitCode": 7}`, "exited with code 7 and is restarting"},
+		"paused":   {`{"Running": true, "Paused": true, "Status": "paused"}`, "it is paused"},
+		"ended":    {`{"Status": "exited", "ExitCode": 2}`, "exited with code 2"},
+	}
+	e := engine.New(t)
+	e.Routes.HandleFunc("/containers/{name}/json", func(w http.ResponseWriter, r *http.Request) {
+		if name := r.PathValue("name"); name == "db" {
+			_, _ = io.WriteString(w, `{"Id": "db47", "Name": "/other", "Config": {}, "State": {"Running": true}}`)
+		} else {
+			fmt.Fprintf(w, `{"Name": "/%s", "Config": {}, "State": %s}`, name, states[name].state)
+		}
+	})
+	client := At(e.Listen().Host, time.Minute)
+	for name, c := range states {
+		if err := client.CheckRunning(t.Context(), name); c.complaint == "" {
+			assert.NoError(t, err, name)
+		} else {
+			assert.ErrorContains(t, err, c.complaint, name)
+		}
+	}
+	assert.ErrorContains(t, client.CheckRunning(t.Context(), "db"), "no container named db", "the start of an id is no name")
+}
