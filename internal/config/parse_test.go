@@ -63,6 +63,8 @@ func TestSyntaxFaultsNameThePlaceAndCauseButNoValue(t *testing.T) {
 		"a: {{ .vars.x }}/canary\n":         "c.yaml:1:4: a value that starts with {{ must be quoted",
 		"a:\n  - {{ .vars.x }}:canary\n":    "c.yaml:2:5: a value that starts with {{ must be quoted",
 		"a: canary: x\n":                    "c.yaml:1:10: invalid YAML: mapping values",
+		"a:\u00a0canary\nb: 1\n":            "c.yaml:1:1: this line holds no-break spaces",
+		"```yaml\na: canary\n```\n":         "c.yaml:1:1: this line is a Markdown fence",
 		"a: *canary\n":                      "c.yaml:1:4: invalid YAML: no anchor",
 		"a: !canary\n":                      "c.yaml:1:4: YAML tags are not supported",
 		"a: \"canary\nb: 1\n":               "starts at c.yaml:1:4",

@@ -14,6 +14,7 @@ const quoteTheTemplate = `a value that starts with {{ must be quoted, as in "{{ 
 var (
 	unquotedTemplate = regexp.MustCompile(`^\s*(- +)*([\w"'.-]+: +)?\{\{|^[^"']*[\[,:] *\{\{`)
 	tabIndent        = regexp.MustCompile(`^[ -]*\t`)
+	noBreakInSyntax  = regexp.MustCompile(`^ *(-|[\w.-]+:)?\x{a0}`)
 	// The parser quotes single characters of syntax, and longer text from the file.
 	quotedFromFile = regexp.MustCompile("\\s?('[^' ]{2,}'|\"[^\"]{2,}\"|`[^`]{2,}`)")
 )
@@ -38,8 +39,14 @@ func syntaxFault(file string, content []byte, err error) Fault {
 			return Fault{Position{file, number, bytes.IndexByte(line, '\t') + 1}, "this line is indented with a tab; YAML needs spaces"}
 		case unquotedTemplate.Match(line):
 			return Fault{Position{file, number, bytes.Index(line, []byte("{{")) + 1}, quoteTheTemplate}
-		case bytes.HasPrefix(bytes.TrimLeft(line, " "), []byte("\u00a0")):
-			return Fault{Position{file, number, 1}, noBreakSpace}
+		case bytes.HasPrefix(line, []byte("```")):
+			return Fault{Position{file, number, 1}, "this line is a Markdown fence; remove it"}
+		}
+	}
+	// The parser notices these only some lines further on.
+	for i, line := range lines[:min(at.Line, len(lines))] {
+		if noBreakInSyntax.Match(line) {
+			return Fault{Position{file, i + 1, 1}, noBreakSpace}
 		}
 	}
 

@@ -127,7 +127,7 @@ func typeName(t reflect.Type, field config.Field) string {
 func collectionName(t reflect.Type, field config.Field) string {
 	item := typeName(t.Elem(), field)
 	switch {
-	case field.Single:
+	case field.Single && t.Kind() == reflect.Slice:
 		return item + ", or a list"
 	case field.Pairs:
 		return "map, or a list of KEY=value"

@@ -91,7 +91,7 @@ func ofType(t reflect.Type, field config.Field) *Schema {
 		item := ofType(t.Elem(), field)
 		list, object := &Schema{Type: []string{"array"}, Items: item}, &Schema{Type: []string{"object"}, Others: item}
 		switch {
-		case field.Single:
+		case field.Single && t.Kind() == reflect.Slice:
 			return orTemplate(list, item)
 		case field.Pairs:
 			return orTemplate(object, list)
