@@ -64,10 +64,12 @@ func (h *Host) Program(name string) []byte {
 }
 
 // ProgramPath returns the static binary of "bootagent" or of a stand-in from test/cmd, built once in
-// each process. $BOOTAGENT_BIN names a ready bootagent. It needs no root.
+// each process. $BOOTAGENT_BIN names a ready bootagent, and $STANDIN_DIR a directory of ready stand-ins.
 func ProgramPath(name string) (string, error) {
 	path, err := buildOnce("path "+name, func() ([]byte, error) {
 		switch ready := os.Getenv("BOOTAGENT_BIN"); {
+		case name != "bootagent" && os.Getenv("STANDIN_DIR") != "":
+			return []byte(filepath.Join(os.Getenv("STANDIN_DIR"), name)), nil
 		case name != "bootagent":
 			return compile("./test/cmd/" + name)
 		case ready != "":
