@@ -13,7 +13,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bootagent
 LINT_VERSION := v2.15.0
 LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo docs lint test
+.PHONY: build demo docs lint test test-survival
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/bootagent ./cmd/bootagent
@@ -26,6 +26,11 @@ demo: build
 
 test: build
 	@scripts/test.sh
+
+# make test runs a few seeds of these two. This is the whole: as root, and not quick.
+test-survival: build
+	BOOTAGENT_BIN=$(CURDIR)/bin/bootagent SEEDS=$(or $(SEEDS),200) go test -count=1 -timeout 3h -parallel 8 -v \
+		-run 'TestACrashAtAnyPoint|TestBootsSucceedWhen' ./test/host
 
 docs: build
 	bin/bootagent schema > docs/bootagent.schema.json
