@@ -40,8 +40,8 @@ func (m *machine) sections() []bootstrap.Section {
 		commands.Section(commands.Machine{Environment: m.web.Environment, InstanceID: m.cloud.InstanceID}),
 
 		dockerd.Section(dockerd.Machine{Docker: m.docker, Systemd: m.systemd, Web: m.web}),
-		units.Section(m.systemd, m.prober),
-		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober}),
+		units.Section(m.systemd, m.prober, m.web),
+		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober, Web: m.web}),
 		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
 
 		healthport.Section(m.healthPort, m.prober, chain),

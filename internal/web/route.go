@@ -79,14 +79,15 @@ func (c *Client) ProxyIsSecret() bool {
 // configured ones. It is empty if none are configured.
 func (c *Client) CABundle() string { return c.Route().CABundle }
 
-// TrustEnvironment returns the NAME=value pairs that make OpenSSL, Go, curl, Git, Python, Node.js and
-// the AWS SDKs trust the bundle at this path, and nothing for an empty path.
+// TrustEnvironment returns the NAME=value pairs that make OpenSSL, Go, curl, Git, Python and Node.js
+// trust the bundle at this path, and nothing for an empty path. AWS_CA_BUNDLE is left out: the SDKs
+// follow these, and Go's refuses to start with it in a program that brings its own HTTP client.
 func TrustEnvironment(bundle string) []string {
 	if bundle == "" {
 		return nil
 	}
 	var pairs []string
-	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE"} {
+	for _, name := range []string{"SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS"} {
 		pairs = append(pairs, name+"="+bundle)
 	}
 	return pairs

@@ -39,13 +39,13 @@ func ParseConfigFile(content []byte) (*ConfigFile, error) {
 
 // Credentials returns what the file gives for a registry: from its helper for that host, else from
 // its general store, else from the file itself. They are empty if it gives none.
-func (f *ConfigFile) Credentials(ctx context.Context, host string) (Credentials, error) {
+func (f *ConfigFile) Credentials(ctx context.Context, host string, environment ...string) (Credentials, error) {
 	helper, found := entryFor(f.CredHelpers, host)
 	if !found {
 		helper = f.CredsStore
 	}
 	if helper != "" {
-		if credentials, err := AskHelper(ctx, helper, host); err != nil || !credentials.IsEmpty() {
+		if credentials, err := AskHelper(ctx, helper, host, environment...); err != nil || !credentials.IsEmpty() {
 			return credentials, err
 		}
 	}

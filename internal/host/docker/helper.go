@@ -32,14 +32,14 @@ var (
 func IsHelperName(name string) bool { return helperName.MatchString(name) }
 
 // AskHelper runs a credential helper. The credentials are empty if it has none for the registry.
-func AskHelper(ctx context.Context, name, host string) (Credentials, error) {
+func AskHelper(ctx context.Context, name, host string, environment ...string) (Credentials, error) {
 	if !IsHelperName(name) {
 		return Credentials{}, errors.New("a credential helper is named without its path, as in ecr-login")
 	}
 	limited, cancel := context.WithTimeout(ctx, helperTimeout)
 	defer cancel()
 	program := HelperPrefix + name
-	command := proc.Command{Args: []string{program, "get"}, Stdin: strings.NewReader(serverAddress(host)), Env: helperEnvironment()}
+	command := proc.Command{Args: []string{program, "get"}, Stdin: strings.NewReader(serverAddress(host)), Env: append(helperEnvironment(), environment...)}
 	result, err := command.Run(limited)
 	if err != nil && credentials.IsErrCredentialsNotFoundMessage(result.Stdout) {
 		return Credentials{}, nil

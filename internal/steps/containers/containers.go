@@ -11,6 +11,7 @@ import (
 	"bootagent/internal/cloud"
 	"bootagent/internal/health"
 	"bootagent/internal/host/docker"
+	"bootagent/internal/web"
 )
 
 const (
@@ -23,6 +24,7 @@ type Machine struct {
 	Docker *docker.Client
 	Cloud  *cloud.Cloud
 	Prober *health.Prober
+	Web    *web.Client
 }
 
 // Section returns the containers section.
@@ -54,6 +56,7 @@ func containerNamed(name string) bootstrap.Name { return bootstrap.Name("contain
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Needs(bootstrap.Docker)
+	links.Follows(bootstrap.Network)
 	links.Owns(containerNamed(s.name()))
 	s.WatchLinks(links)
 	for _, volume := range s.Volumes {

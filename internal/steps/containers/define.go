@@ -55,8 +55,10 @@ func (s *step) defineProcess(c *container.Config, image *imagespec.DockerOCIImag
 	}
 
 	hidden := s.hiddenVariables()
-	for _, name := range slices.Sorted(maps.Keys(s.Environment)) {
-		value := s.Environment[name].Reveal()
+	variables := s.inherited()
+	maps.Copy(variables, s.Environment)
+	for _, name := range slices.Sorted(maps.Keys(variables)) {
+		value := variables[name].Reveal()
 		if strings.Contains(value, "\x00") {
 			return fmt.Errorf("the variable %s holds a NUL byte, which no environment can; mount it as a file", name)
 		}
@@ -74,8 +76,14 @@ func (s *step) defineProcess(c *container.Config, image *imagespec.DockerOCIImag
 }
 
 // hiddenVariables are those that Docker must not see.
-func (s *Spec) hiddenVariables() map[string]string {
+func (s *step) hiddenVariables() map[string]string {
 	hidden := map[string]string{}
+	// An entry can give up only its own secrets.
+	for name, value := range s.inherited() {
+		if value.IsSecret() {
+			hidden[string(name)] = value.Reveal()
+		}
+	}
 	for name, value := range s.Environment {
 		if value.IsSecret() && s.SecretEnvironment == "hidden" {
 			hidden[string(name)] = value.Reveal()

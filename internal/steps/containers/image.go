@@ -65,6 +65,7 @@ type imageStep struct {
 
 func (s *imageStep) Links(links *bootstrap.Links) {
 	links.Needs(bootstrap.Docker)
+	links.Follows(bootstrap.Network)
 	s.RegistryAuth.links(links)
 }
 

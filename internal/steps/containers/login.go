@@ -76,18 +76,18 @@ func (s *imageStep) login(ctx context.Context, task *bootstrap.Task) (found logi
 	switch auth := s.RegistryAuth; {
 	case auth == nil:
 		found.how = "with the login in " + string(defaultConfigFile())
-		if found.Credentials, err = fromConfigFile(ctx, defaultConfigFile(), host); errors.Is(err, fs.ErrNotExist) {
+		if found.Credentials, err = s.fromConfigFile(ctx, defaultConfigFile(), host); errors.Is(err, fs.ErrNotExist) {
 			err = nil
 		}
 	case auth.ConfigFile != "":
 		found.how = "with the login in " + string(auth.ConfigFile)
-		found.Credentials, err = fromConfigFile(ctx, auth.ConfigFile, host)
+		found.Credentials, err = s.fromConfigFile(ctx, auth.ConfigFile, host)
 	case !auth.Config.IsEmpty():
 		found.how = "with the login in registry_auth.config"
-		found.Credentials, err = fromConfig(ctx, "registry_auth.config", []byte(auth.Config.Reveal()), host)
+		found.Credentials, err = s.fromConfig(ctx, "registry_auth.config", []byte(auth.Config.Reveal()), host)
 	case auth.Helper != "":
 		found.how = "with the login from " + docker.HelperPrefix + string(auth.Helper)
-		found.Credentials, err = docker.AskHelper(ctx, string(auth.Helper), host)
+		found.Credentials, err = docker.AskHelper(ctx, string(auth.Helper), host, s.Web.Environment()...)
 	default:
 		found.how = "with the user name and password of registry_auth"
 		found.Credentials = docker.Credentials{Registry: host, Username: auth.Username.Reveal(), Password: auth.Password}
@@ -120,18 +120,18 @@ func (s *imageStep) identity(ctx context.Context, task *bootstrap.Task, host str
 	return found
 }
 
-func fromConfigFile(ctx context.Context, path config.Path, host string) (docker.Credentials, error) {
+func (s *imageStep) fromConfigFile(ctx context.Context, path config.Path, host string) (docker.Credentials, error) {
 	content, err := os.ReadFile(string(path))
 	if err != nil {
 		return docker.Credentials{}, err
 	}
-	return fromConfig(ctx, string(path), content, host)
+	return s.fromConfig(ctx, string(path), content, host)
 }
 
-func fromConfig(ctx context.Context, name string, content []byte, host string) (credentials docker.Credentials, err error) {
+func (s *imageStep) fromConfig(ctx context.Context, name string, content []byte, host string) (credentials docker.Credentials, err error) {
 	file, err := docker.ParseConfigFile(content)
 	if err == nil {
-		credentials, err = file.Credentials(ctx, host)
+		credentials, err = file.Credentials(ctx, host, s.Web.Environment()...)
 	}
 	if err != nil {
 		err = fmt.Errorf("%s: %w", name, err)

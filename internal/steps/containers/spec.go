@@ -41,6 +41,7 @@ type Spec struct {
 	StopGracePeriod time.Duration `key:"stop_grace_period" default:"10s" doc:"How long it may take to stop before it is killed."`
 	Healthcheck     *Healthcheck  `key:"healthcheck" doc:"Replaces or adjusts the image's health check, which Docker runs inside the container."`
 	service.Spec
+	service.Route
 }
 
 // Networking holds the keys that place a container on the network.

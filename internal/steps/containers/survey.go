@@ -50,6 +50,7 @@ func (s *step) survey(ctx context.Context, task *bootstrap.Task) (found survey, 
 	if found.definition, err = s.define(found.image.Config); err != nil {
 		return found, err
 	}
+	s.defineTrust(&found.definition, task)
 	attachments, err := s.attachments(ctx, task)
 	if err != nil {
 		return found, err

@@ -11,6 +11,7 @@ import (
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/managed"
 	"bootagent/internal/secrets"
+	"bootagent/internal/service"
 )
 
 // execSince is the first release of systemd with Type=exec.
@@ -19,7 +20,12 @@ const execSince = 240
 // unit turns the spec into a unit for this release of systemd.
 func (s *step) unit(version int) managed.Unit {
 	spec := s.spec
-	unit := managed.Unit{Name: s.name, Foreign: s.isForeign(), Environment: spec.Environment, Credentials: map[string]secrets.Value{}}
+	unit := managed.Unit{Name: s.name, Foreign: s.isForeign(), Credentials: map[string]secrets.Value{}}
+	route := spec.Route.Or(!unit.Foreign)
+	unit.Environment = service.Environment(route, s.web, spec.Environment)
+	if private := route.PrivateCAs(s.web); private != "" {
+		unit.ReadAtStart = []string{private}
+	}
 	for name, value := range spec.Credentials {
 		unit.Credentials[string(name)] = value
 	}

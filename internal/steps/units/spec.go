@@ -36,6 +36,7 @@ type Spec struct {
 	Timer   *Timer     `key:"timer" doc:"Runs the program on a schedule, through a timer of the same name."`
 	Systemd Directives `key:"systemd" doc:"Further directives, in systemd's own syntax. They replace those that the other keys would give."`
 	service.Spec
+	service.Route
 }
 
 // Timer is a schedule.

@@ -14,12 +14,13 @@ import (
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/managed"
 	"bootagent/internal/service"
+	"bootagent/internal/web"
 )
 
 const sectionName = "units"
 
 // Section returns the units section.
-func Section(client *systemd.Client, prober *health.Prober) bootstrap.Section {
+func Section(client *systemd.Client, prober *health.Prober, web *web.Client) bootstrap.Section {
 	return bootstrap.Define(bootstrap.Section{
 		Name: sectionName,
 		Doc:  "systemd services and timers, and drop-ins for, starts of and masks on units that others own.",
@@ -30,13 +31,14 @@ func Section(client *systemd.Client, prober *health.Prober) bootstrap.Section {
 			})
 		},
 	}, func(name string, spec Spec) bootstrap.Step {
-		return &step{systemd: client, prober: prober, spec: spec, name: systemd.FullName(cmp.Or(string(spec.Name), name))}
+		return &step{systemd: client, prober: prober, web: web, spec: spec, name: systemd.FullName(cmp.Or(string(spec.Name), name))}
 	})
 }
 
 type step struct {
 	systemd *systemd.Client
 	prober  *health.Prober
+	web     *web.Client
 	spec    Spec
 	// name is the unit's, with its suffix.
 	name string

@@ -15,11 +15,14 @@ import (
 	"bootagent/internal/host/proc"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/steps/units"
+	"bootagent/internal/web"
 	"bootagent/test/testhost"
 )
 
 func newAgent(t *testing.T, client *systemd.Client) *steptest.Agent {
-	return steptest.New(t, func() []bootstrap.Section { return []bootstrap.Section{units.Section(client, &health.Prober{})} })
+	return steptest.New(t, func() []bootstrap.Section {
+		return []bootstrap.Section{units.Section(client, &health.Prober{}, web.New(web.Options{}))}
+	})
 }
 
 func TestFaults(t *testing.T) {
