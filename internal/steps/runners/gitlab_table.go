@@ -11,15 +11,7 @@ func (e *enrolment) rotates() bool { return *cmp.Or(e.spec.Rotate, &e.record.Own
 func (e *enrolment) table(token credential) table {
 	runner, _ := e.spec.Config.Typed(isText).(table)
 	runner["name"], runner["url"], runner["token"] = e.runnerName(), e.record.URL, token.Token
-	// A job's containers, which clone the repository, do not inherit the runner's environment.
-	if proxy := e.Web.ProxyEnvironment(); len(proxy) > 0 && runner["executor"] == "docker" && !e.Web.ProxyIsSecret() {
-		var variables []any
-		for _, pair := range proxy {
-			variables = append(variables, pair)
-		}
-		own, _ := runner["environment"].([]any)
-		runner["environment"] = append(variables, own...)
-	}
+	e.routeJobs(e.entry, runner)
 	kept := e.record.Kept
 	if kept.ID != 0 {
 		runner["id"] = kept.ID

@@ -20,6 +20,7 @@ type Spec struct {
 	GitLab      *GitLab                            `key:"gitlab" doc:"Makes it a GitLab runner."`
 	Environment map[managed.Variable]secrets.Value `key:"environment,pairs" doc:"Environment variables of the runner's own process. Those that hold a secret go into a file in the run directory."`
 	service.Spec
+	service.Route
 }
 
 // Validate requires one kind of runner.
