@@ -52,6 +52,12 @@ func (v Volume) Make(ctx context.Context, uuid string, options []string) error {
 	if v.Type == XFS {
 		identity = []string{"-m", "uuid=" + uuid}
 	}
+	// A format that is cut short may need a person, so only the deadline ends it, and not the agent's stop.
+	if deadline, ok := ctx.Deadline(); ok {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithDeadline(context.WithoutCancel(ctx), deadline)
+		defer cancel()
+	}
 	_, err := v.run(ctx, slices.Concat([]string{v.Type.MakeTool()}, identity, options, []string{v.Device})...)
 	return err
 }

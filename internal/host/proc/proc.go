@@ -2,11 +2,11 @@
 package proc
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -69,10 +69,16 @@ func (c Command) Run(ctx context.Context) (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	var stdout, stderr bytes.Buffer
+	stdout, outErr := newCapture()
+	stderr, errErr := newCapture()
+	defer stdout.Close()
+	defer stderr.Close()
+	if err := errors.Join(outErr, errErr); err != nil {
+		return Result{}, err
+	}
 	cmd := exec.CommandContext(ctx, path, c.Args[1:]...)
 	cmd.Env = append([]string{"PATH=" + searchPath(), "LC_ALL=C.UTF-8"}, c.Env...)
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdin, &stdout, &stderr
+	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr = c.Dir, c.Stdin, stdout, stderr
 	if c.Output != nil {
 		cmd.Stdout, cmd.Stderr = c.Output, c.Output
 	}
@@ -82,7 +88,7 @@ func (c Command) Run(ctx context.Context) (Result, error) {
 	cmd.ExtraFiles = c.Files
 
 	err = cmd.Run()
-	result := Result{Stdout: stdout.String(), Stderr: stderr.String(), ExitCode: cmd.ProcessState.ExitCode()}
+	result := Result{Stdout: captured(stdout), Stderr: captured(stderr), ExitCode: cmd.ProcessState.ExitCode()}
 	program := filepath.Base(path)
 	switch {
 	case err == nil, errors.Is(err, exec.ErrWaitDelay): // It succeeded, and left a daemon that holds its output.
@@ -94,6 +100,11 @@ func (c Command) Run(ctx context.Context) (Result, error) {
 		return result, fmt.Errorf("%s was stopped: %w", program, ctx.Err())
 	}
 	return result, &ExitError{Program: program, Result: result}
+}
+
+func captured(file *os.File) string {
+	content, _ := io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64)) // It is in memory.
+	return string(content)
 }
 
 // Find returns the path of a program. The error wraps exec.ErrNotFound.
