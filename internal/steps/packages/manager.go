@@ -102,7 +102,7 @@ func (t transcript) says(phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(string(t), phrase) })
 }
 
-var complaint = regexp.MustCompile(`(?m)^(E: |W: GPG|[Ee]rror|dpkg: error|No match|Public key| Problem| +- | \S+ : (Depends|Conflicts|Breaks)).{0,300}$`)
+var complaint = regexp.MustCompile(`(?m)^(E: |W: GPG|[Ee]rror|dpkg: error|No match|Public key| Problem| +- | +\S+: Cannot download| \S+ : (Depends|Conflicts|Breaks)).{0,300}$`)
 
 func (t transcript) complaints() string {
 	return proc.LastLines(strings.Join(complaint.FindAllString(string(t), -1), "\n"), 5)

@@ -1,0 +1,152 @@
+package host
+
+import (
+	"fmt"
+	"regexp"
+	"syscall"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/test/standin/fault"
+)
+
+func TestPackagesWithApt(t *testing.T) {
+	t.Parallel()
+	r := newPackagesRig(t, "apt")
+	packagesLife(t, r, "deb", "/var/lib/dpkg/lock-frontend")
+
+	t.Log("a user joins the group that a package makes")
+	r.configure(r.key, "grouper", "\nusers: {worker: {groups: [grouper]}}")
+	r.MustApply()
+	assert.Equal(t, "worker grouper", r.MustRun("id", "-Gn", "worker"))
+
+	t.Log("a power cut in a maintainer script")
+	r.configure(r.key, "slow", "")
+	r.Start("bootagent", "apply")
+	r.Eventually("the script to begin", func() bool { return r.Exists("/srv/slow-began") })
+	r.Kill()
+	r.Boot()
+	require.Contains(t, r.Run("dpkg", "--audit").Stdout, "slow")
+	r.MustApply()
+	assert.Empty(t, r.MustRun("dpkg", "--audit"))
+
+	t.Log("a power cut before a dependency was unpacked")
+	r.Sh("dpkg --purge --force-depends library; dpkg --unpack /srv/repo/pool/alpha-1.0-1.deb")
+	r.configure(r.key, "alpha", "")
+	r.MustApply()
+	assert.Empty(t, r.MustRun("dpkg", "--audit"))
+	assert.True(t, r.Exists("/etc/library.conf"))
+
+	t.Log("a script starts a service that is ordered after the unit that runs the agent")
+	r.WriteFile("/etc/systemd/system/late.service", "[Unit]\nAfter=caller.service\n[Service]\nExecStart=sleep infinity\n", 0o644)
+	r.WriteFile("/etc/systemd/system/caller.service", "[Service]\nType=oneshot\nExecStart=bootagent apply\n", 0o644)
+	r.configure(r.key, "starter", "timeout: 90s")
+	r.Sh("systemctl daemon-reload; systemctl start caller.service")
+	assert.Equal(t, "active", r.MustRun("systemctl", "is-active", "late.service"))
+	assert.Contains(t, r.Journal("-u", "caller"), "starting late.service ahead of caller.service")
+
+	t.Log("no package manager")
+	r.Sh("rm /usr/bin/apt-get /usr/bin/dnf")
+	r.Configure("version: 1\npackages: {main: [alpha]}")
+	assert.Contains(t, r.Apply().Output(), "this host has no package manager")
+}
+
+func TestPackagesWithDnf(t *testing.T) {
+	t.Parallel()
+	r := newPackagesRig(t, "dnf")
+
+	t.Log("the packages' signatures are checked even if the index's is not")
+	r.Configure(fmt.Sprintf("version: 1\npackages: {main: {manager: dnf, install: [library], repository: {url: %q, key: %q}}}", r.origin.URL, r.strangersKey))
+	assert.Regexp(t, "GPG check FAILED.*check the repository's key", r.Apply().Output())
+
+	packagesLife(t, r, "rpm", r.Sh("HOME=/root rpm --eval %_dbpath")+"/.rpm.lock")
+}
+
+// packagesLife is what holds for both package managers.
+func packagesLife(t *testing.T, r *packagesRig, extension, lock string) {
+	failsAtOnce := func(reason string) {
+		t.Helper()
+		result := r.Apply()
+		require.Equal(t, 1, result.Code, result)
+		step := r.Status().Step("packages.main")
+		assert.Contains(t, step.Error, reason)
+		assert.Equal(t, 1, step.Attempts)
+		t.Log(step.Error)
+	}
+
+	t.Log("the wrong key")
+	r.configure(r.strangersKey, "alpha", "timeout: 60s")
+	failsAtOnce("check the repository's key")
+	assert.False(t, r.Exists("/etc/alpha.conf"))
+
+	t.Log("a pinned version, and a file and a binary key that are downloaded")
+	file := "/files/loose-1.0-1." + extension
+	r.Configure(fmt.Sprintf(`
+version: 1
+downloads:
+  key: { url: "%[1]s/key.gpg", sha256: %[2]s, path: /opt/key.gpg }
+  loose: { url: "%[1]s%[3]s", sha256: %[4]s, path: /opt%[3]s }
+packages:
+  loose: { manager: %[5]s, install: [/opt%[3]s, virtual] }
+  main:
+    manager: %[5]s
+    repository: { url: "%[1]s", suite: stable, signed_metadata: true, key_file: /opt/key.gpg }
+    install: [alpha=1.*]
+`, r.origin.URL, r.digests["/key.gpg"], file, r.digests[file], r.manager))
+	assert.Contains(t, r.MustRun("bootagent", "plan"), "install alpha=1.*")
+	assert.False(t, r.Exists("/etc/alpha.conf"))
+	r.MustApply()
+	assert.Equal(t, "1.0-1\n", r.ReadFile("/etc/alpha.conf"))
+	assert.True(t, r.Exists("/etc/loose.conf"))
+
+	t.Log("with all installed, neither the network nor the lock matters")
+	r.origin.Faults.Always(fault.Any, fault.Status(503))
+	holder := holdLock(r.Host, lock)
+	assert.Empty(t, r.MustApply().Changed())
+	assert.Zero(t, r.origin.Faults.Injected())
+	r.origin.Faults.Clear()
+
+	t.Log("a held lock is waited for, and an upgrade keeps a changed config file")
+	r.WriteFile("/etc/alpha.conf", "mine\n", 0o644)
+	inode := r.MustRun("stat", "-c", "%i", lock)
+	r.configure(r.key, "locked, alpha=2.0-1", "")
+	apply := r.Start("bootagent", "apply")
+	awaitLockReason(r.Host, lock)
+	assert.False(t, r.Exists("/etc/locked.conf"))
+	holder.Signal(syscall.SIGTERM)
+	require.Zero(t, apply.Wait().Code, apply.Output())
+	assert.True(t, r.Exists("/etc/locked.conf"))
+	assert.Equal(t, inode, r.MustRun("stat", "-c", "%i", lock))
+	assert.Equal(t, "mine\n", r.ReadFile("/etc/alpha.conf"))
+
+	t.Log("a mirror that is down, for the index and then for the package; and a downgrade")
+	r.configure(r.key, "flaky, alpha=1.0-1", "")
+	r.origin.Faults.Always(fault.Any, fault.Status(503))
+	apply = r.Start("bootagent", "apply")
+	awaitOutput := func(pattern string) {
+		r.Eventually(pattern, func() bool { return apply.Exited() || regexp.MustCompile(pattern).MatchString(apply.Output()) })
+		require.False(t, apply.Exited(), apply.Output())
+	}
+	awaitOutput("trying again.*(InRelease|repomd)")
+	r.origin.Faults.Clear()
+	r.origin.Faults.Always(fault.PathContains("flaky"), fault.Status(503))
+	awaitOutput("trying again.*flaky")
+	r.origin.Faults.Clear()
+	require.Zero(t, apply.Wait().Code, apply.Output())
+	assert.True(t, r.Exists("/etc/flaky.conf"))
+
+	t.Log("what does not exist, and what conflicts")
+	for _, unknown := range []string{"al.ha", "alpha=9"} {
+		r.configure(r.key, unknown, "timeout: 60s")
+		failsAtOnce("check the name and version")
+	}
+	r.configure(r.key, "rival", "timeout: 60s")
+	failsAtOnce("allow_removal: true")
+	r.configure(r.key, "rival", "allow_removal: true")
+	r.MustApply()
+	assert.True(t, r.Exists("/etc/rival.conf"))
+	r.configure(r.key, "alpha", "allow_removal: true")
+	r.MustApply()
+}

@@ -1,0 +1,30 @@
+# Builds a signed apt repository in /srv/repo, and loose package files in /srv/repo/files.
+cd /srv/repo
+mkdir -p pool files dists/stable/main/binary-all
+
+# package DIRECTORY NAME VERSION [CONTROL_LINE] [POSTINST]
+package() {
+	root=/srv/build/$2-$3
+	mkdir -p "$root/DEBIAN" "$root/etc"
+	printf 'Package: %s\nVersion: %s\nArchitecture: all\nMaintainer: test <test@example.com>\nDescription: test\n%s\n' "$2" "$3" "${4:-}" >"$root/DEBIAN/control"
+	echo "$3" >"$root/etc/$2.conf"
+	echo "/etc/$2.conf" >"$root/DEBIAN/conffiles"
+	printf '#!/bin/sh\nset -e\n%s\n' "${5:-}" >"$root/DEBIAN/postinst"
+	chmod 755 "$root/DEBIAN/postinst"
+	dpkg-deb -Znone --build "$root" "$1/$2-$3.deb"
+}
+package pool alpha 1.0-1 'Depends: library'
+package pool alpha 2.0-1 'Depends: library'
+package pool library 1.0-1 'Provides: virtual'
+package pool grouper 1.0-1 '' 'groupadd -f -r grouper'
+package pool rival 1.0-1 'Conflicts: alpha'
+package pool locked 1.0-1
+package pool flaky 1.0-1
+package pool slow 1.0-1 '' 'if mkdir /srv/slow-began; then sleep 600; fi'
+package pool starter 1.0-1 '' 'systemctl start late.service'
+package files loose 1.0-1 'Depends: library'
+
+apt-ftparchive packages pool >dists/stable/main/binary-all/Packages
+apt-ftparchive -o APT::FTPArchive::Release::Suite=stable -o APT::FTPArchive::Release::Components=main \
+	-o APT::FTPArchive::Release::Architectures="all" release dists/stable >/srv/Release
+gpg --batch --local-user publisher --clearsign -o dists/stable/InRelease /srv/Release
