@@ -150,3 +150,21 @@ packages:
 	r.configure(r.key, "alpha", "allow_removal: true")
 	r.MustApply()
 }
+
+func TestPackagesAndCommandsUseTheProxy(t *testing.T) {
+	t.Parallel()
+	for _, manager := range []string{"apt", "dnf"} {
+		// The name resolves nowhere, and the origin answers a proxy's requests by their path.
+		r := newPackagesRig(t, manager)
+		r.Configure(fmt.Sprintf(`
+version: 1
+network: { proxy: %q }
+packages:
+  main: { manager: %s, install: library, timeout: 60s, repository: { url: "http://packages.test", suite: stable, key: %q } }
+commands:
+  show: { run: [sh, -c, "cat /etc/library.conf >/srv/seen; echo $https_proxy >>/srv/seen"] }
+`, r.origin.URL, manager, r.key))
+		r.MustApply()
+		assert.Equal(t, "1.0-1\n"+r.origin.URL+"\n", r.ReadFile("/srv/seen"))
+	}
+}

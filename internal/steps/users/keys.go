@@ -93,7 +93,7 @@ func mergeKeys(content string, wanted, ours []string) (merged string, stillOurs 
 	for line := range strings.Lines(content) {
 		key, text := fingerprint(line), strings.TrimSpace(line)
 		wasThere[key] = true
-		if slices.Contains(wanted, text) || !(isWanted[key] || slices.Contains(ours, key)) {
+		if slices.Contains(wanted, text) || (!isWanted[key] && !slices.Contains(ours, key)) {
 			out.WriteString(line)
 			isWritten[text] = true
 		}
