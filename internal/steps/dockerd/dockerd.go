@@ -77,7 +77,7 @@ type step struct {
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Docker)
-	links.Needs(bootstrap.Network)
+	links.Follows(bootstrap.Network)
 	links.Follows(bootstrap.Packages)
 	links.Reads(cmp.Or(s.DataRoot, defaultDataRoot))
 	links.Reads(containerdRoot)

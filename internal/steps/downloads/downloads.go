@@ -53,7 +53,7 @@ func (s *step) Links(links *bootstrap.Links) {
 		links.Fills(s.spec.Extract.To)
 	}
 	links.NeedsOwner(s.spec.Owner)
-	links.Needs(bootstrap.Network)
+	links.Follows(bootstrap.Network)
 }
 
 func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {

@@ -13,7 +13,7 @@ func (r *gitlabRunner) Links(links *bootstrap.Links) {
 	unit := unitName(string(r.spec.ConfigPath))
 	links.Provides(bootstrap.Unit(unit))
 	links.Watches(config.Path(systemd.UnitPath(unit) + ".d"))
-	links.Needs(bootstrap.Network)
+	links.Follows(bootstrap.Network)
 	links.Follows(bootstrap.Packages)
 	links.NeedsOwner(account.Owner(r.spec.User))
 	if r.setting("executor") == "docker" {
