@@ -53,11 +53,12 @@ func (c *Client) SetRoute(route Route) {
 
 func (c *Client) replace(transport *atomic.Pointer[http.Transport], proxy func(*http.Request) (*url.URL, error), roots *x509.CertPool) {
 	old := transport.Swap(&http.Transport{
-		Proxy:               proxy,
-		DialContext:         c.options.Dial,
-		TLSClientConfig:     &tls.Config{RootCAs: roots},
-		MaxIdleConnsPerHost: 16,
-		IdleConnTimeout:     30 * time.Second,
+		Proxy:                  proxy,
+		OnProxyConnectResponse: checkTunnel,
+		DialContext:            c.options.Dial,
+		TLSClientConfig:        &tls.Config{RootCAs: roots},
+		MaxIdleConnsPerHost:    16,
+		IdleConnTimeout:        30 * time.Second,
 		// A digest is of the bytes as stored, and some stores label a .tar.gz as gzip-encoded.
 		DisableCompression: true,
 	})

@@ -80,6 +80,9 @@ func classify(ctx context.Context, err error) error {
 	if cause := context.Cause(ctx); errors.Is(cause, ErrStalled) {
 		return retry.Transient(cause)
 	}
+	if errors.Is(err, errProxyRefused) {
+		return err // It is marked already.
+	}
 	if retry.IsClockError(err) {
 		return retry.Transient(fmt.Errorf("%w; check this machine's clock", err))
 	}

@@ -1,13 +1,18 @@
 package web
 
 import (
+	"context"
 	"crypto/x509"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 
 	"golang.org/x/net/http/httpproxy"
+
+	"bootagent/internal/retry"
 )
 
 // Route says how to reach the outside. Zero fields mean the environment's proxy and the system's CAs.
@@ -49,6 +54,23 @@ func (r Route) proxyFunc() func(*http.Request) (*url.URL, error) {
 	}
 	choose := (&httpproxy.Config{HTTPProxy: r.Proxy.String(), HTTPSProxy: r.Proxy.String(), NoProxy: r.noProxy()}).ProxyFunc()
 	return func(request *http.Request) (*url.URL, error) { return choose(request.URL) }
+}
+
+var errProxyRefused = errors.New("the proxy refused")
+
+// checkTunnel words a proxy's refusal, of which net/http would keep only the status text.
+func checkTunnel(_ context.Context, _ *url.URL, request *http.Request, response *http.Response) error {
+	// The status is not wrapped, or it would pass for the origin's: a 404 as "absent".
+	refusal := fmt.Errorf("%w to connect to %s: %s", errProxyRefused, request.Host, &StatusError{Code: response.StatusCode})
+	switch code := response.StatusCode; {
+	case code == http.StatusOK:
+		return nil
+	case code == http.StatusProxyAuthRequired, code == http.StatusUnauthorized:
+		return retry.Permanent(fmt.Errorf("%w; check the user and password in network.proxy", refusal))
+	case code == http.StatusForbidden:
+		return retry.Permanent(fmt.Errorf("%w; allow that host on the proxy, or add it to network.no_proxy", refusal))
+	}
+	return retry.Transient(refusal)
 }
 
 // Route returns the route in force.
