@@ -42,7 +42,7 @@ type Engine struct {
 func NewEngine(graph *Graph, env Env) *Engine {
 	e := &Engine{graph: graph, env: env}
 	e.report = Report{Version: ReportVersion, Converging: true, StartedAt: time.Now(), Steps: make([]StepReport, len(graph.nodes))}
-	e.applied = map[string]Applied{}
+	e.applied, e.probes = map[string]Applied{}, map[string][]Probe{}
 	revisions := map[*node]string{}
 	for i, n := range graph.nodes {
 		n.index = i
@@ -162,5 +162,5 @@ func (e *Engine) Prune(ctx context.Context) ([]Change, error) {
 // Task returns a Task for work outside the graph. It logs under id, and shows in no Report.
 func (e *Engine) Task(id string) *Task {
 	return &Task{Env: e.env, ID: id, Log: e.env.Log.With("step", id), Timeout: DefaultTimeout,
-		shared: &sharedReads{}, update: func(func(*StepReport)) {}}
+		shared: &sharedReads{}, update: func(func(*StepReport)) {}, setProbes: func([]Probe) {}}
 }

@@ -45,6 +45,7 @@ func (s *scheduler) newTask(n *node) *Task {
 	task := s.Task(n.id)
 	task.Timeout, task.shared = n.timeout(), s.shared
 	task.update = func(change func(*StepReport)) { s.update(n.index, change) }
+	task.setProbes = func(probes []Probe) { s.change(func() { s.probes[n.id] = probes }) }
 	task.Siblings = func() []string { return s.graph.entryNames(n.section.Name) }
 	for _, e := range n.edges {
 		if e.isMount {

@@ -1,6 +1,7 @@
 package bootstrap_test
 
 import (
+	"cmp"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -94,10 +95,13 @@ s:
   y: {mounts: "{{ .vars.b }}"}
   bundle: {writes: /ca.pem, follows: network}
   network: {gives: network, reads: /ca.pem, takes: 1s, fails: hard}
-  other: {follows: network}
+  proxied: {follows: network}
+  packages: {gives: packages, takes: 1s, fails: hard}
+  other: {follows: packages}
 `)
 		for id, state := range states(steps) {
-			assert.Equal(t, id != "s.network", state == "ok", id)
+			want := map[string]string{"s.network": "failed", "s.packages": "failed", "s.proxied": "blocked"}[id]
+			assert.Equal(t, cmp.Or(want, "ok"), state, id)
 		}
 		assert.Equal(t, time.Second, w.started("s.other"))
 	})

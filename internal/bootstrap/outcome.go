@@ -67,7 +67,7 @@ func (s *scheduler) succeed(r result) {
 		if earlier, ok := s.applied[n.id]; ok {
 			order = earlier.order
 		}
-		s.applied[n.id] = Applied{Step: n.step, Task: task, order: order}
+		s.applied[n.id], s.probes[n.id] = Applied{Step: n.step, Task: task, order: order}, task.probes
 	})
 	if !n.isConstant && (isFirst || changed || n.isBehind) {
 		message := "ok, nothing to change"

@@ -25,8 +25,9 @@ type Task struct {
 	// Siblings lists the names of all entries in the step's section.
 	Siblings func() []string
 
-	shared *sharedReads
-	update func(func(*StepReport))
+	shared    *sharedReads
+	update    func(func(*StepReport))
+	setProbes func([]Probe)
 
 	changes     []Change
 	probes      []Probe
@@ -85,10 +86,12 @@ func (t *Task) Publish(value any) {
 // them. The parts may be secret: only a keyed hash is kept.
 func (t *Task) SetFingerprint(parts ...string) { t.fingerprint = t.Hasher.Sum(parts...) }
 
-// Monitor leaves a probe running for the health port, from the step's success on.
+// Monitor leaves a probe running for the health port. Call it before waiting for the probe to pass:
+// after a restart of the agent the step already counts as done, and only its probe can say otherwise.
 func (t *Task) Monitor(probe Probe) {
 	probe.Name = cmp.Or(probe.Name, t.ID)
 	t.probes = append(t.probes, probe)
+	t.setProbes(t.probes)
 }
 
 func (t *Task) addMount(path string) {

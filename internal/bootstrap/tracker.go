@@ -14,6 +14,7 @@ type tracker struct {
 	// undone counts the steps that stand between the VM and readiness.
 	undone  int
 	applied map[string]Applied
+	probes  map[string][]Probe
 	// snapshot and changed are dropped at each change, and made again on demand.
 	snapshot *Report
 	changed  chan struct{}
@@ -81,8 +82,8 @@ func (t *tracker) Probes() []Probe {
 	defer t.mu.Unlock()
 	var probes []Probe
 	for _, step := range t.report.Steps {
-		if applied, ok := t.applied[step.ID]; ok && !step.Optional {
-			probes = append(probes, applied.Task.probes...)
+		if step.State == OK && !step.Optional {
+			probes = append(probes, t.probes[step.ID]...)
 		}
 	}
 	return probes

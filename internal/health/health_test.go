@@ -28,14 +28,17 @@ type workload struct {
 
 func (*workload) Links(*bootstrap.Links) {}
 
-func (w *workload) Converge(_ context.Context, task *bootstrap.Task) error {
+func (w *workload) Converge(ctx context.Context, task *bootstrap.Task) error {
 	task.Monitor(bootstrap.Probe{Grace: task.Timeout, Check: func(context.Context) error {
 		if w.checks.Add(1); w.down.Load() {
 			return errors.New("a private detail")
 		}
 		return nil
 	}})
-	return nil
+	if w.down.Load() {
+		<-ctx.Done()
+	}
+	return ctx.Err()
 }
 
 func TestAWorkloadThatDiesIsFirstNotReadyAndThenNotLive(t *testing.T) {
@@ -75,6 +78,14 @@ func TestAWorkloadThatDiesIsFirstNotReadyAndThenNotLive(t *testing.T) {
 
 		engine.SetDraining(true)
 		assert.Equal(t, [3]int{200, 200, 503}, ask())
+
+		// A new agent takes the step over as done, and must not vouch for it while it waits for the workload.
+		next := agent.Engine("apps: {web: {timeout: 1m}}")
+		next.Inherit(engine.Report())
+		monitor.Follow(next)
+		go func() { _ = next.Converge(t.Context(), bootstrap.Pass{}) }()
+		synctest.Wait()
+		assert.Equal(t, 503, ask()[2])
 	})
 }
 
