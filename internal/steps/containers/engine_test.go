@@ -15,6 +15,7 @@ import (
 	"bootagent/internal/cloud"
 	"bootagent/internal/cloud/cloudtest"
 	"bootagent/internal/host/docker"
+	"bootagent/internal/web"
 	"bootagent/test/standin/aws"
 	"bootagent/test/standin/engine"
 	"bootagent/test/standin/fault"
@@ -23,7 +24,7 @@ import (
 
 func startPull(t *testing.T, e *engine.Engine, on *cloud.Cloud, image string) (run *bootstrap.Engine, done chan error) {
 	t.Setenv("DOCKER_CONFIG", t.TempDir())
-	run = newAgent(t, Machine{Docker: docker.At(e.Host, time.Second), Cloud: on}).Engine("containers: { web: { image: " + image + " } }")
+	run = newAgent(t, Machine{Docker: docker.At(e.Host, time.Second), Cloud: on, Web: web.New(web.Options{})}).Engine("containers: { web: { image: " + image + " } }")
 	done = make(chan error, 1)
 	go func() { done <- run.Converge(t.Context(), bootstrap.Pass{Only: []string{"images.web"}}) }()
 	return run, done
@@ -94,7 +95,7 @@ func TestStopFitsTheGraceIntoTheDeadline(t *testing.T) {
 		seconds, _ := strconv.Atoi(r.FormValue("t"))
 		graces <- seconds
 	})
-	machine := Machine{Docker: docker.At(e.Listen().Host, time.Minute)}
+	machine := Machine{Docker: docker.At(e.Listen().Host, time.Minute), Web: web.New(web.Options{})}
 	s, task := stepOf(t, machine, "image: app"), newAgent(t, machine).Engine("{}").Task("containers.web")
 	gate := s.gate(task, "fingerprint")
 	require.NoError(t, gate.open())

@@ -93,7 +93,7 @@ type Logging struct {
 // Validate checks the rules that span keys.
 func (s *Spec) Validate(c *config.Check) {
 	c.AtMostOne("network_mode", "networks")
-	s.Networking.validate(c)
+	s.validateNetwork(c)
 	s.validateMounts(c)
 	if s.CPUs < 0 {
 		c.Failf("cpus", "must not be negative")
@@ -106,7 +106,7 @@ func (s *Spec) Validate(c *config.Check) {
 	}
 }
 
-func (n Networking) validate(c *config.Check) {
+func (n Networking) validateNetwork(c *config.Check) {
 	for _, name := range n.Networks {
 		if name == "bridge" || name == "host" || name == "none" || name == "default" {
 			c.Failf("networks", "cannot name one of Docker's own networks; use network_mode, or another name")

@@ -12,6 +12,7 @@ import (
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/bootstrap/steptest"
 	"bootagent/internal/config"
+	"bootagent/internal/web"
 )
 
 func newAgent(t *testing.T, machine Machine) *steptest.Agent {
@@ -62,7 +63,7 @@ func TestFaults(t *testing.T) {
 
 // A change to this list replaces every user's containers at the agent's next upgrade.
 func TestTheDefinitionIsStable(t *testing.T) {
-	s := stepOf(t, Machine{}, `{ image: app, ports: ["[::1]:80:8080"], tmpfs: /tmp, mem_limit: 1g, cpus: 0.5, gpus: all, privileged: true,
+	s := stepOf(t, Machine{Web: web.New(web.Options{})}, `{ image: app, ports: ["[::1]:80:8080"], tmpfs: /tmp, mem_limit: 1g, cpus: 0.5, gpus: all, privileged: true,
 		devices: [nvidia.com/gpu=0], restart: "on-failure:3", environment: [A=], volumes: ["/a:/b:ro,rslave"] }`)
 	image := &imagespec.DockerOCIImageConfig{}
 	image.Cmd = []string{"serve"}

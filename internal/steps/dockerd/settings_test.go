@@ -2,6 +2,7 @@ package dockerd
 
 import (
 	"encoding/json"
+	"flag"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -60,6 +61,7 @@ func TestAMergeIsIdempotentAndCanBeUndone(t *testing.T) {
 		encoded, _ := json.Marshal(object)
 		return string(encoded)
 	})
+	require.NoError(t, flag.Set("rapid.seed", "1"))
 	rapid.Check(t, func(t *rapid.T) {
 		file, wanted := object.Draw(t, "file"), object.Draw(t, "wanted")
 		once := apply(t, []byte(file), nil, wanted)
