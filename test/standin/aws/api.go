@@ -22,7 +22,7 @@ const (
 	SessionToken    = "standin-session-token"
 )
 
-// API serves SSM, Secrets Manager, S3 (path-style), ECR and EC2 on the one
+// API serves SSM, Secrets Manager, S3 (path-style), ECR, EC2 and Auto Scaling on the one
 // address in AWS_ENDPOINT_URL. It refuses unsigned requests, and reads the
 // region and service from the signature without checking the signature itself.
 //
@@ -36,6 +36,9 @@ type API struct {
 	secrets    map[regional][]secretVersion
 	objects    map[string]storedObject
 	volumes    []Volume
+	addresses  []Address
+	terminated []string
+	group      *Group
 	tags       map[string]map[string]string
 }
 
@@ -85,6 +88,8 @@ func (a *API) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		a.serveS3(w, r)
 	case scope[3] == "ec2":
 		a.serveEC2(w, r)
+	case scope[3] == "autoscaling":
+		a.serveAutoScaling(w, r)
 	default:
 		_, operation, _ := strings.Cut(target, ".")
 		a.serveJSON(w, r, scope[2], operation)

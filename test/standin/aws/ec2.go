@@ -67,9 +67,10 @@ type taggedVolume struct {
 }
 
 type ec2Response struct {
-	XMLName xml.Name
-	Volumes []taggedVolume `xml:"volumeSet>item"`
-	Tags    []tag          `xml:"tagSet>item"`
+	XMLName   xml.Name
+	Volumes   []taggedVolume `xml:"volumeSet>item"`
+	Tags      []tag          `xml:"tagSet>item"`
+	Addresses []Address      `xml:"addressesSet>item"`
 }
 
 func (a *API) serveEC2(w http.ResponseWriter, r *http.Request) {
@@ -92,6 +93,12 @@ func (a *API) serveEC2(w http.ResponseWriter, r *http.Request) {
 		}
 	case action == "CreateTags", action == "DeleteTags":
 		a.changeTags(r.Form, action == "CreateTags")
+	case action == "DescribeAddresses":
+		out.Addresses = a.addresses
+	case action == "AssociateAddress":
+		err = a.associateAddress(r.Form)
+	case action == "TerminateInstances":
+		a.terminated = append(a.terminated, members(r.Form, "InstanceId.", "")...)
 	default:
 		err = refuse("InvalidAction", "the stand-in has no action %q", action)
 	}
