@@ -11,6 +11,7 @@ import (
 	"bootagent/internal/host/docker"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/konlet"
+	"bootagent/internal/lifecycle"
 	"bootagent/internal/source"
 	"bootagent/internal/state"
 	"bootagent/internal/web"
@@ -18,13 +19,14 @@ import (
 
 // machine holds the clients that steps share. None does any I/O before it is used.
 type machine struct {
-	web     *web.Client
-	cloud   *cloud.Cloud
-	sources *source.Reader
-	fetcher *fetch.Fetcher
-	systemd *systemd.Client
-	docker  *docker.Client
-	prober  *health.Prober
+	web       *web.Client
+	cloud     *cloud.Cloud
+	sources   *source.Reader
+	fetcher   *fetch.Fetcher
+	systemd   *systemd.Client
+	docker    *docker.Client
+	prober    *health.Prober
+	lifecycle *lifecycle.Manager
 
 	// healthPort is set only by run.
 	healthPort *health.Server
@@ -42,15 +44,17 @@ func (g *globals) machine() *machine {
 	m.sources = source.NewReader(m.cloud, m.web)
 	m.fetcher = fetch.New(m.web, m.cloud.GetObject)
 	m.prober = &health.Prober{Web: m.web, Systemd: m.systemd, Docker: m.docker}
+	m.lifecycle = lifecycle.New(lifecycle.Machine{Log: g.log, Run: state.Open(g.runDir), Cloud: m.cloud, System: m.systemd, Prober: m.prober})
 	return m
 }
 
 func (g *globals) agent(m *machine) *agent.Agent {
 	return &agent.Agent{
-		Log:      g.log,
-		Redactor: &g.redactor,
-		State:    state.Open(g.stateDir),
-		Run:      state.Open(g.runDir),
+		Log:       g.log,
+		Redactor:  &g.redactor,
+		State:     state.Open(g.stateDir),
+		Run:       state.Open(g.runDir),
+		Lifecycle: m.lifecycle,
 		Config: agent.Loader{
 			Sources:  g.configs,
 			Reader:   m.sources,

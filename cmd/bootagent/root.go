@@ -18,6 +18,7 @@ Exit codes: 0 success, 1 a step failed, 2 bad config or usage.`,
 	root.AddCommand(
 		applyCommand(g),
 		convertCommand(g),
+		drainCommand(g),
 		installCommand(g),
 		planCommand(g),
 		runCommand(g),

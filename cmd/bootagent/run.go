@@ -15,7 +15,7 @@ func runCommand(g *globals) *cobra.Command {
 	return &cobra.Command{
 		Use:   "run",
 		Short: "Run as the service: serve health, converge, retry and refresh",
-		Long: `Run as the service: serve health, converge, retry what failed, and refresh.
+		Long: `Run as the service: serve health, converge, retry what failed, refresh, and drain at the VM's end.
 
 SIGHUP reads the config again. A config with faults leaves the running one in force.`,
 		Args: cobra.NoArgs,

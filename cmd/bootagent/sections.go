@@ -8,6 +8,8 @@ import (
 	"bootagent/internal/steps/disks"
 	"bootagent/internal/steps/dockerd"
 	"bootagent/internal/steps/downloads"
+	"bootagent/internal/steps/ec2instance"
+	"bootagent/internal/steps/ending"
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/firewall"
 	"bootagent/internal/steps/healthport"
@@ -44,6 +46,8 @@ func (m *machine) sections() []bootstrap.Section {
 		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober, Web: m.web}),
 		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
 
+		ec2instance.Section(m.cloud.AWS),
+		ending.Section(m.lifecycle.Use),
 		healthport.Section(m.healthPort, m.prober, chain),
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/lifecycle"
 	"bootagent/internal/secrets"
 	"bootagent/internal/state"
 )
@@ -21,6 +22,7 @@ type Agent struct {
 	Redactor   *secrets.Redactor
 	State, Run *state.Store
 	Config     Loader
+	Lifecycle  *lifecycle.Manager
 }
 
 // ApplyOptions are the flags of apply.
@@ -31,10 +33,15 @@ type ApplyOptions struct {
 
 // Apply converges once.
 func (a *Agent) Apply(ctx context.Context, options ApplyOptions) error {
-	graph, err := a.Config.loadToApply(ctx, a.Log)
+	config, err := a.Config.loadToApply(ctx, a.Log)
 	if err != nil {
 		return err
 	}
+	return a.unlessDraining(ctx, func(ctx context.Context) error { return a.apply(ctx, config, options) })
+}
+
+func (a *Agent) apply(ctx context.Context, config loaded, options ApplyOptions) error {
+	graph := config.graph
 	if err := graph.CheckIDs(options.Only); err != nil {
 		return &InputError{fmt.Errorf("--only: %w", err)}
 	}
@@ -47,7 +54,9 @@ func (a *Agent) Apply(ctx context.Context, options ApplyOptions) error {
 	if err != nil {
 		return err
 	}
-	if earlier, err := ReadStatus(a.Run.Dir()); err == nil && len(options.Only) > 0 {
+	a.putInForce(config)
+	a.Lifecycle.Follow(engine)
+	if earlier, err := ReadStatus(a.Run.Dir()); err == nil && len(options.Only) > 0 && earlier.State != bootstrap.Draining {
 		engine.Carry(earlier.Report)
 	}
 	err = a.converge(ctx, engine, bootstrap.Pass{Only: options.Only}, options.Prune)
@@ -80,7 +89,8 @@ func (a *Agent) newEngine(graph *bootstrap.Graph, dryRun bool) (*bootstrap.Engin
 	if err != nil {
 		return nil, withRootHint(err)
 	}
-	env := bootstrap.Env{Log: a.Log, Redactor: a.Redactor, Hasher: hasher, State: a.State, Run: a.Run, DryRun: dryRun}
+	env := bootstrap.Env{Log: a.Log, Redactor: a.Redactor, Hasher: hasher, State: a.State, Run: a.Run, DryRun: dryRun,
+		InWarmPool: a.Lifecycle.InWarmPool}
 	if dryRun {
 		env.Log = slog.New(slog.DiscardHandler)
 	}

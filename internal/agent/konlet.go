@@ -5,7 +5,6 @@ import (
 	"errors"
 	"log/slog"
 
-	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
 	"bootagent/internal/konlet"
 )
@@ -20,15 +19,12 @@ func (l Loader) Convert(ctx context.Context, log *slog.Logger) (*config.Node, er
 }
 
 // loadToApply is Load for a command that changes the machine.
-func (l Loader) loadToApply(ctx context.Context, log *slog.Logger) (*bootstrap.Graph, error) {
+func (l Loader) loadToApply(ctx context.Context, log *slog.Logger) (loaded, error) {
 	loaded, err := l.load(ctx, log)
 	if err == nil && loaded.fromKonlet {
 		err = l.Konlet.Check(ctx, log)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return loaded.graph, nil
+	return loaded, err
 }
 
 func translate(log *slog.Logger, declaration *config.Node) (*config.Node, config.Faults) {

@@ -40,12 +40,23 @@ type Loader struct {
 // Load returns the graph, or an InputError with every fault.
 func (l Loader) Load(ctx context.Context, log *slog.Logger) (*bootstrap.Graph, error) {
 	loaded, err := l.load(ctx, log)
-	return loaded.graph, err
+	if err != nil {
+		return nil, err
+	}
+	return loaded.graph, nil
 }
 
+// layer is a config as its source gave it.
+type layer struct {
+	Name    string `json:"name"`
+	Content []byte `json:"content"`
+}
+
+// loaded is filled as far as it could be, even with an error.
 type loaded struct {
-	root  *config.Node
-	graph *bootstrap.Graph
+	layers []layer
+	root   *config.Node
+	graph  *bootstrap.Graph
 	// fromKonlet is set if a layer was a konlet declaration.
 	fromKonlet bool
 }
@@ -57,15 +68,23 @@ func (l Loader) load(ctx context.Context, log *slog.Logger) (loaded, error) {
 			return loaded{}, &InputError{ErrNoConfig}
 		}
 	}
-	var root *config.Node
-	var faults config.Faults
-	complete, fromKonlet := true, false
+	var layers []layer
 	for _, name := range names {
 		content, err := l.read(ctx, log, name)
 		if err != nil {
 			return loaded{}, err
 		}
-		layer, layerFaults := config.Parse(source.ConfigName(name), content)
+		layers = append(layers, layer{source.ConfigName(name), content})
+	}
+	return l.parse(log, layers)
+}
+
+func (l Loader) parse(log *slog.Logger, layers []layer) (loaded, error) {
+	var root *config.Node
+	var faults config.Faults
+	complete, fromKonlet := true, false
+	for _, text := range layers {
+		layer, layerFaults := config.Parse(text.Name, text.Content)
 		faults = append(faults, layerFaults...)
 		if konlet.IsDeclaration(layer) {
 			layer, layerFaults = translate(log, layer)
@@ -83,9 +102,9 @@ func (l Loader) load(ctx context.Context, log *slog.Logger) (loaded, error) {
 	}
 	graph, graphFaults := bootstrap.Load(root, l.Sections())
 	if err := append(faults, graphFaults...).Err(); err != nil {
-		return loaded{}, &InputError{err}
+		return loaded{graph: graph}, &InputError{err}
 	}
-	return loaded{root: root, graph: graph, fromKonlet: fromKonlet}, nil
+	return loaded{layers: layers, root: root, graph: graph, fromKonlet: fromKonlet}, nil
 }
 
 func (l Loader) read(ctx context.Context, log *slog.Logger, name string) (content []byte, err error) {

@@ -2,11 +2,13 @@ package agent
 
 import (
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/retry"
 )
 
 // notify does nothing outside systemd. If it fails inside, systemd's own timeouts say so.
@@ -24,6 +26,15 @@ func notifyStatus(report bootstrap.Report) {
 		}
 	}
 	notify("STATUS=" + status)
+}
+
+// extendStop keeps systemd from killing the agent in a drain, which has a deadline of its own.
+func extendStop(ctx context.Context) {
+	const patience = 30 * time.Second
+	for ctx.Err() == nil {
+		notify(fmt.Sprintf("EXTEND_TIMEOUT_USEC=%d", patience.Microseconds()))
+		_ = retry.Sleep(ctx, patience/6) // The loop sees ctx end.
+	}
 }
 
 // feedWatchdog vouches for the process, not for the boot: a restart would not mend a failed step.

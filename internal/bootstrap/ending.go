@@ -2,7 +2,6 @@ package bootstrap
 
 import (
 	"context"
-	"slices"
 	"time"
 )
 
@@ -64,74 +63,4 @@ type DrainReport struct {
 	Done  bool   `json:"done"`
 	// Problems did not stop the drain.
 	Problems []string `json:"problems,omitempty"`
-}
-
-// Ending lists the steps that have a part in the VM's end, each before those that it needs. Unlike
-// Applied, it includes those that have not succeeded here: they may have come half-way, or have run under
-// an earlier agent. It reads the values that they lack until ctx ends. It must not be called during a pass.
-func (e *Engine) Ending(ctx context.Context, alsoRender ...string) []Applied {
-	var ending []*node
-	var missing []string
-	visited := map[*node]bool{}
-	var visit func(*node)
-	visit = func(n *node) {
-		if visited[n] {
-			return
-		}
-		visited[n] = true
-		for _, edge := range n.edges {
-			visit(edge.to)
-		}
-		if hasEnd(n.step) {
-			ending = append(ending, n)
-		}
-	}
-	for _, n := range e.graph.nodes {
-		for _, value := range n.values {
-			if !value.hasValue && (hasEnd(n.step) || slices.Contains(alsoRender, n.id)) {
-				missing = append(missing, value.id)
-			}
-		}
-	}
-	if len(missing) > 0 {
-		newScheduler(ctx, e, Pass{Only: missing, valuesOnly: true}).run()
-		for _, n := range e.graph.nodes {
-			n.decode(e.graph.lookup)
-		}
-		e.graph.link()
-	}
-	for _, n := range e.graph.nodes {
-		visit(n)
-	}
-
-	var steps []Applied
-	for _, n := range slices.Backward(ending) {
-		if applied, ok := e.applied[n.id]; ok && n.outcome == OK {
-			steps = append(steps, applied)
-		} else if ok || !n.isSkipped() {
-			steps = append(steps, Applied{Step: n.step, Task: (&scheduler{Engine: e, shared: &sharedReads{}}).newTask(n)})
-		}
-	}
-	return steps
-}
-
-func hasEnd(step Step) bool {
-	switch step.(type) {
-	case Stopper, Registered, Releaser:
-		return true
-	}
-	return false
-}
-
-// Rendered is Peek with all the values known so far, even if the step is blocked. It must not be called during a pass.
-func (e *Engine) Rendered(id string) Step {
-	n := e.graph.byID[id]
-	if n == nil {
-		return nil
-	}
-	fresh := *n
-	if fresh.decode(e.graph.lookup); fresh.isSkipped() || fresh.undecided {
-		return nil
-	}
-	return fresh.step
 }

@@ -112,7 +112,7 @@ type Pass struct {
 	Only []string
 	// Again names steps to run although they have succeeded. Those that use them follow if they changed.
 	Again []string
-	// valuesOnly keeps steps that change the machine out of the pass, even if a value needs them.
+	// valuesOnly runs only values and the network settings, whatever else they need.
 	valuesOnly bool
 }
 

@@ -66,7 +66,7 @@ func (s *scheduler) examine(n *node) {
 	if s.mustLink || !n.isWanted {
 		return
 	}
-	if s.valuesOnly && !n.section.Values && n.section.Facts == nil {
+	if s.valuesOnly && !n.section.Values && n.section.Facts == nil && !n.providesNetwork() {
 		n.outcome = cmp.Or(n.outcome, OK) // What it provides is either there from earlier in this boot, or the read fails.
 		s.finish(n)
 		return

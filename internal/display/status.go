@@ -48,6 +48,11 @@ func headline(report bootstrap.Report) string {
 	if report.State == bootstrap.Ready && report.ReadyMS != nil {
 		return fmt.Sprintf("ready, after %s", milliseconds(*report.ReadyMS))
 	}
+	if drain := report.Drain; drain != nil && drain.Done {
+		return strings.Join(append([]string{"drained, because " + drain.Reason}, drain.Problems...), "\n  ")
+	} else if drain != nil {
+		return strings.TrimSuffix("draining, because "+drain.Reason+": "+drain.Stage, ": ")
+	}
 	return string(report.State)
 }
 

@@ -1,0 +1,56 @@
+package agent
+
+import (
+	"context"
+	"log/slog"
+	"time"
+
+	"bootagent/internal/bootstrap"
+)
+
+// The config in force is kept in the run directory, for root alone. A drain must stop what was
+// started, although the config's source may be down by then, or hold something else.
+const inForceKind, inForceName = "config", "in-force"
+
+// putInForce comes before a converge, which also ends any earlier drain.
+func (a *Agent) putInForce(config loaded) {
+	if err := a.Run.Save(inForceKind, inForceName, config.layers); err != nil {
+		a.Log.Warn("a drain will have to read the config again: " + err.Error())
+	}
+	a.Lifecycle.Resume()
+}
+
+func (a *Agent) configInForce() (_ loaded, found bool) {
+	var layers []layer
+	if found, _ := a.Run.Load(inForceKind, inForceName, &layers); !found {
+		return loaded{}, false
+	}
+	config, err := a.Config.parse(slog.New(slog.DiscardHandler), layers)
+	return config, err == nil
+}
+
+// endingEngine is for a drain in a process that has not converged.
+func (a *Agent) endingEngine(ctx context.Context) (*bootstrap.Engine, error) {
+	config, found := a.configInForce()
+	if !found {
+		// Nothing has run in this boot, but a runner may be registered from the last one.
+		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+		defer cancel()
+		var err error
+		if config, err = a.Config.load(ctx, a.Log); err != nil {
+			a.Log.Warn("there is no config, so there is nothing to stop: " + err.Error())
+			if config, err = a.Config.parse(a.Log, []layer{{"none", []byte("version: " + bootstrap.ConfigVersion)}}); err != nil {
+				return nil, err
+			}
+		}
+	}
+	engine, err := a.newEngine(config.graph, false)
+	if err != nil {
+		return nil, err
+	}
+	if earlier, err := ReadStatus(a.Run.Dir()); err == nil {
+		engine.Inherit(earlier.Report)
+	}
+	a.Lifecycle.Begin(engine)
+	return engine, nil
+}

@@ -1,0 +1,80 @@
+package agent
+
+import (
+	"context"
+
+	"bootagent/internal/bootstrap"
+)
+
+// firstEngine is for the agent's start, and for the end of a drain.
+func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
+	earlier, noEarlier := ReadStatus(s.Run.Dir())
+	wasDraining := earlier.State == bootstrap.Draining
+	if noEarlier != nil {
+		s.writeStatus(configReport(bootstrap.Booting, bootstrap.StepReport{State: bootstrap.Running, Waiting: "waiting for the config to be read"}))
+	}
+	config, refusal := s.Config.loadToApply(ctx, s.Log)
+	if ctx.Err() != nil {
+		return nil, ctx.Err()
+	}
+	if refusal != nil {
+		inForce, found := s.configInForce()
+		if !wasDraining || !found {
+			s.refuse(ctx, config, refusal)
+			return nil, refusal
+		}
+		config = inForce
+	}
+	// Making the hash key must not race with an apply's, nor the converge with a drain that is winding down.
+	if noEarlier != nil || wasDraining {
+		unlock, err := s.lock(ctx)
+		if err != nil {
+			return nil, err
+		}
+		defer unlock()
+	}
+	engine, err := s.newEngine(config.graph, false)
+	if err != nil {
+		return nil, err
+	}
+	if refusal != nil {
+		s.keepConfig(engine, refusal)
+	}
+	if wasDraining {
+		s.writeStatus(engine.Report()) // What was done before the drain no longer stands, even if the agent dies now.
+	} else {
+		engine.Inherit(earlier.Report)
+	}
+	s.putInForce(config)
+	return engine, nil
+}
+
+func (s *Service) refuse(ctx context.Context, config loaded, refusal error) {
+	s.writeStatus(configReport(bootstrap.Broken, bootstrap.StepReport{State: bootstrap.Failed, Error: refusal.Error()}))
+	if config.graph != nil {
+		s.Lifecycle.Refused(ctx, config.graph)
+	}
+}
+
+// nextConfig waits for a reload that gives a valid config, or for ctx to end.
+func (s *Service) nextConfig(ctx context.Context, engine *bootstrap.Engine) (_ loaded, ok bool) {
+	for {
+		select {
+		case <-ctx.Done():
+			return loaded{}, false
+		case <-s.Reload:
+		}
+		s.Log.Info("reading the config again", "event", "reload")
+		config, err := s.Config.loadToApply(ctx, s.Log)
+		if err == nil || ctx.Err() != nil {
+			return config, ctx.Err() == nil
+		}
+		s.keepConfig(engine, err)
+	}
+}
+
+func (s *Service) keepConfig(engine *bootstrap.Engine, refusal error) {
+	s.Log.Error("the running config stays in force, because the new one was refused:\n"+refusal.Error(), "event", "reload_failed")
+	engine.SetReloadError(s.Redactor.Redact(refusal.Error()))
+	s.writeStatus(engine.Report())
+}
