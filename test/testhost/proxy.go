@@ -25,12 +25,12 @@ func (h *Host) UseProxy(user, password string, names ...string) Proxy {
 		settings += fmt.Sprintf("BasicAuth %s %s\n", user, password)
 	}
 	h.WriteFile(dir+"/settings", settings, 0o600)
-	h.WriteFile(dir+"/hosts", "127.0.0.1 localhost "+strings.Join(names, " ")+"\n", 0o644)
+	h.WriteFile(dir+"/etc/hosts", "127.0.0.1 localhost "+strings.Join(names, " ")+"\n", 0o644)
 	// The log is kept across boots, which tinyproxy does not do by itself.
 	h.WriteImageFile("/lib/systemd/system/proxy.service", `[Service]
 ExecStart=tinyproxy -d -c `+dir+`/settings
 ExecStopPost=sh -c 'cat `+dir+`/log >>`+dir+`/earlier; rm `+dir+`/log'
-BindReadOnlyPaths=`+dir+`/hosts:/etc/hosts
+BindReadOnlyPaths=`+dir+`/etc:/etc
 `, 0o644)
 	h.must(h.start(h.offline("ln", "-s", "../proxy.service", "/lib/systemd/system/multi-user.target.wants/"), nil).Wait())
 	h.MustRun("systemctl", "start", "proxy")

@@ -121,7 +121,7 @@ func (e *enrolment) run(ctx context.Context, unit managed.Unit, token credential
 		return nil, err
 	}
 	listen, _ := file.global["listen_address"].(string)
-	unit.ReadAtStart = []string{listen, systemID(e.record.Instance), e.Web.Route().PrivateCAs}
+	unit.ReadAtStart = []string{listen, systemID(e.record.Instance), e.entry.PrivateCAs(e.Web)}
 	installed, err := managed.Install(ctx, e.Systemd, e.task, unit)
 	if err != nil {
 		return nil, err
