@@ -4,6 +4,7 @@ package disks
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/blockdev"
@@ -36,6 +37,9 @@ func (s *Step) Links(links *bootstrap.Links) {
 	}
 	if s.spec.Filesystem == filesystem.XFS || s.spec.Filesystem == filesystem.Btrfs {
 		links.Follows(bootstrap.Packages) // Many images lack their tools.
+	}
+	if strings.HasPrefix(string(s.spec.Device), "ebs:") {
+		links.Follows(bootstrap.Network) // It may have to ask EC2.
 	}
 }
 
