@@ -14,8 +14,8 @@ type Route struct {
 	UseCAs   *bool `key:"use_ca_certificates" doc:"Whether it gets a bundle with network.ca_certificates, named by SSL_CERT_FILE and the like. The default is as for use_proxy."`
 }
 
-// Or settles the keys that were left out.
-func (r Route) Or(fallback bool) Route {
+// RouteOr settles the keys that were left out.
+func (r Route) RouteOr(fallback bool) Route {
 	if r.UseProxy == nil {
 		r.UseProxy = &fallback
 	}
@@ -28,7 +28,7 @@ func (r Route) Or(fallback bool) Route {
 // PrivateCAs is the PEM text of the private CAs that the service gets, if any. Programs read their
 // CAs once, so a change of it calls for a restart.
 func (r Route) PrivateCAs(client *web.Client) string {
-	if !*r.Or(true).UseCAs {
+	if !*r.RouteOr(true).UseCAs {
 		return ""
 	}
 	return client.Route().PrivateCAs
@@ -39,7 +39,7 @@ func (r Route) PrivateCAs(client *web.Client) string {
 // finds the CA bundle.
 func Inherited[Name ~string](r Route, client *web.Client, bundle string, own map[Name]secrets.Value) map[Name]secrets.Value {
 	var pairs []string
-	if *r.Or(true).UseProxy {
+	if *r.RouteOr(true).UseProxy {
 		pairs = client.ProxyEnvironment()
 	}
 	if r.PrivateCAs(client) != "" {

@@ -61,13 +61,13 @@ var errProxyRefused = errors.New("the proxy refused")
 // checkTunnel words a proxy's refusal, of which net/http would keep only the status text.
 func checkTunnel(_ context.Context, _ *url.URL, request *http.Request, response *http.Response) error {
 	// The status is not wrapped, or it would pass for the origin's: a 404 as "absent".
-	refusal := fmt.Errorf("%w to connect to %s: %s", errProxyRefused, request.Host, &StatusError{Code: response.StatusCode})
-	switch code := response.StatusCode; {
-	case code == http.StatusOK:
+	refusal := fmt.Errorf("%w to connect to %s: %s", errProxyRefused, request.Host, (&StatusError{Code: response.StatusCode}).Error())
+	switch response.StatusCode {
+	case http.StatusOK:
 		return nil
-	case code == http.StatusProxyAuthRequired, code == http.StatusUnauthorized:
+	case http.StatusProxyAuthRequired, http.StatusUnauthorized:
 		return retry.Permanent(fmt.Errorf("%w; check the user and password in network.proxy", refusal))
-	case code == http.StatusForbidden:
+	case http.StatusForbidden:
 		return retry.Permanent(fmt.Errorf("%w; allow that host on the proxy, or add it to network.no_proxy", refusal))
 	}
 	return retry.Transient(refusal)

@@ -21,7 +21,7 @@ const execSince = 240
 func (s *step) unit(version int) managed.Unit {
 	spec := s.spec
 	unit := managed.Unit{Name: s.name, Foreign: s.isForeign(), Credentials: map[string]secrets.Value{}}
-	route := spec.Route.Or(!unit.Foreign)
+	route := spec.RouteOr(!unit.Foreign)
 	unit.Environment = service.Environment(route, s.web, spec.Environment)
 	if private := route.PrivateCAs(s.web); private != "" {
 		unit.ReadAtStart = []string{private}
