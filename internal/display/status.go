@@ -45,6 +45,9 @@ func write(out io.Writer, text string) error {
 }
 
 func headline(report bootstrap.Report) string {
+	if report.State == bootstrap.Ready && report.HoldsBack() {
+		return "ready for the warm pool"
+	}
 	if report.State == bootstrap.Ready && report.ReadyMS != nil {
 		return fmt.Sprintf("ready, after %s", milliseconds(*report.ReadyMS))
 	}

@@ -39,6 +39,9 @@ type Problem struct {
 	State string `json:"state"`
 }
 
+// Held is the state of a Problem that is a step held back in a warm pool.
+const Held = "held"
+
 // Verdict lists what counts against the VM for each question. An empty list is a yes.
 type Verdict struct {
 	Report bootstrap.Report
@@ -59,6 +62,9 @@ func (m *Monitor) Verdict() Verdict {
 		problem := Problem{step.ID, string(step.State)}
 		if step.FailsBoot() {
 			v.NotLive = append(v.NotLive, problem)
+		}
+		if step.Held && !step.Optional {
+			v.NotReady = append(v.NotReady, Problem{step.ID, Held})
 		}
 		if !step.IsDone() {
 			ownProblems = append(ownProblems, problem)

@@ -2,9 +2,11 @@ package lifecycle
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/health"
 	"bootagent/internal/retry"
 )
 
@@ -21,7 +23,7 @@ func (m *Manager) answerHooks(ctx context.Context) {
 
 func (m *Manager) answerHook(ctx context.Context, target string) {
 	var answered string
-	if found, _ := m.Run.Load(recordKind, hookRecord, &answered); found && (answered == target || target == "") {
+	if m.store.load(recordKind, hookRecord, &answered) && (answered == target || target == "") {
 		return
 	}
 	m.forget(hookRecord)
@@ -75,23 +77,34 @@ func (m *Manager) limitDrain(globalTimeout time.Duration) {
 func (m *Manager) awaitLaunch(ctx context.Context, target string) result {
 	stepsDone := time.Now()
 	for {
+		hasAllProbes := hasAllProbes(m.engine.Load())
 		verdict := m.monitor.Verdict()
-		report := verdict.Report
+		report, down := verdict.Report, slices.DeleteFunc(verdict.NotReady, func(p health.Problem) bool { return p.State == health.Held })
 		switch {
 		case hasFailed(report):
 			return abandon
 		case report.State != bootstrap.Ready || report.HoldsBack() && !isWarm(target):
 			stepsDone = time.Now()
-		case len(verdict.NotReady) == 0:
+		case !hasAllProbes:
+		case len(down) == 0:
 			return proceed
 		case time.Since(stepsDone) > m.settings.Load().ReadyTimeout:
-			m.Log.Error(verdict.NotReady[0].ID + " is still down at the end of lifecycle.ready_timeout")
+			m.Log.Error(down[0].ID + " is still down at the end of lifecycle.ready_timeout")
 			return abandon
 		}
 		if retry.Sleep(ctx, 200*time.Millisecond) != nil {
 			return ""
 		}
 	}
+}
+
+// hasAllProbes is false while a restarted agent counts steps as done that it has not yet run itself.
+func hasAllProbes(engine *bootstrap.Engine) bool {
+	report, applied := engine.Report(), engine.Applied()
+	return !report.Converging || !slices.ContainsFunc(report.Steps, func(step bootstrap.StepReport) bool {
+		return !step.Optional && step.State != bootstrap.Skipped &&
+			!slices.ContainsFunc(applied, func(a bootstrap.Applied) bool { return a.Task.ID == step.ID })
+	})
 }
 
 // awaitHook gives a hook that is open a while to be answered.

@@ -37,6 +37,7 @@ func newVM(t *testing.T, provider cloud.Provider) *vm {
 	v.agent = steptest.New(t, func() []bootstrap.Section {
 		return []bootstrap.Section{
 			bootstrap.Define(bootstrap.Section{Name: "runners"}, func(_ string, spec runnerSpec) bootstrap.Step { return &runner{spec, v} }),
+			bootstrap.Define(bootstrap.Section{Name: "network", Single: true}, func(string, struct{}) bootstrap.Step { return network{v} }),
 			bootstrap.Define(bootstrap.Section{Name: StepID, Single: true}, func(_ string, s Settings) bootstrap.Step { return settingsStep{settings: s} }),
 		}
 	})
@@ -84,6 +85,11 @@ type settingsStep struct{ settings Settings }
 func (settingsStep) Links(*bootstrap.Links)                          {}
 func (settingsStep) Converge(context.Context, *bootstrap.Task) error { return nil }
 func (s settingsStep) LifecycleSettings() Settings                   { return s.settings }
+
+type network struct{ vm *vm }
+
+func (network) Links(links *bootstrap.Links)                      { links.Provides(bootstrap.Network) }
+func (n network) Converge(context.Context, *bootstrap.Task) error { return n.vm.note("network") }
 
 type runnerSpec struct {
 	Busy      bool `key:"busy"`

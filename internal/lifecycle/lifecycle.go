@@ -38,6 +38,7 @@ type Machine struct {
 // Manager keeps what must outlast the agent in the run directory. It does no I/O before it is used.
 type Manager struct {
 	Machine
+	store    store
 	settings atomic.Pointer[Settings]
 	engine   atomic.Pointer[bootstrap.Engine]
 	// target is the Auto Scaling state that the instance is in or headed for; nil or empty if none is known.
@@ -53,7 +54,7 @@ type Manager struct {
 // New returns a Manager with the default Settings.
 func New(machine Machine) *Manager {
 	machine.Log = machine.Log.With("step", StepID)
-	m := &Manager{Machine: machine, changed: make(chan struct{})}
+	m := &Manager{Machine: machine, store: store{disk: machine.Run, unsaved: map[recordID][]byte{}}, changed: make(chan struct{})}
 	m.Use(Settings{})
 	return m
 }

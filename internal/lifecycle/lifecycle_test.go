@@ -3,6 +3,8 @@ package lifecycle
 import (
 	"context"
 	"net/http"
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -53,6 +55,27 @@ func TestNeitherAnUndoNorARestartAbortsAJob(t *testing.T) {
 	assert.Equal(t, []string{"drain"}, v.seen())
 	assert.False(t, v.Progress().Done)
 	assert.Empty(t, v.Progress().Problems)
+}
+
+func TestANewProcessGetsOntoTheNetworkAndConvergesNothingElse(t *testing.T) {
+	v := newVM(t, cloud.None)
+	require.NoError(t, v.Request(0, false))
+	engine := v.agent.Engine("network: {}\nrunners: {ci: {}, unused: {when: false}}")
+	v.Drain(t.Context(), engine)
+	assert.Equal(t, []string{"network", "drain", "stop", "deregister"}, v.seen())
+	assert.Len(t, engine.Applied(), 1)
+}
+
+func TestADrainNeedsNoWritableRunDirectory(t *testing.T) {
+	v := newVM(t, cloud.None)
+	for _, kind := range []string{noticeKind, recordKind} {
+		require.NoError(t, os.WriteFile(filepath.Join(v.Run.Dir(), kind), nil, 0o600))
+	}
+	engine := v.boot("runners: {ci: {}}")
+	v.post(shutdown, Notice{Reason: "power-off"})
+	v.Drain(t.Context(), engine)
+	assert.Equal(t, []string{"drain", "stop", "deregister"}, v.seen())
+	assert.True(t, v.AfterDrain(t.Context()))
 }
 
 func TestAnEphemeralRunnersEndTerminatesTheVM(t *testing.T) {

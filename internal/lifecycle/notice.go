@@ -54,8 +54,7 @@ func (n notices) keepRegistration() bool {
 
 // notices lists those in force, the oldest first.
 func (m *Manager) notices() (all notices) {
-	sources, _ := m.Run.Names(noticeKind)
-	for _, source := range sources {
+	for _, source := range m.store.names(noticeKind) {
 		if notice, found := m.notice(source); found {
 			all = append(all, notice)
 		}
@@ -65,7 +64,7 @@ func (m *Manager) notices() (all notices) {
 }
 
 func (m *Manager) notice(source string) (notice Notice, found bool) {
-	found, _ = m.Run.Load(noticeKind, source, &notice)
+	found = m.store.load(noticeKind, source, &notice)
 	return notice, found
 }
 
@@ -77,13 +76,13 @@ func (m *Manager) post(source string, notice Notice) {
 	notice.At = time.Now()
 	m.Log.Warn("notice: "+notice.Reason, "event", "notice", "source", source)
 	if err := m.put(source, notice); err != nil {
-		m.Log.Error(err.Error())
+		m.Log.Warn(err.Error())
 	}
 }
 
 func (m *Manager) put(source string, notice Notice) error {
 	defer m.Wake()
-	if err := m.Run.Save(noticeKind, source, notice); err != nil {
+	if err := m.store.save(noticeKind, source, notice); err != nil {
 		return fmt.Errorf("record the drain: %w", err)
 	}
 	return nil
@@ -91,7 +90,7 @@ func (m *Manager) put(source string, notice Notice) error {
 
 func (m *Manager) withdraw(source string) {
 	if notice, found := m.notice(source); found {
-		if err := m.Run.Delete(noticeKind, source); err != nil {
+		if err := m.store.delete(noticeKind, source); err != nil {
 			m.Log.Error(err.Error())
 		} else if source != shutdown {
 			m.Log.Info("this no longer holds: "+notice.Reason, "event", "notice_withdrawn", "source", source)
@@ -124,7 +123,7 @@ func (m *Manager) Request(timeout time.Duration, keepRegistration bool) error {
 
 // Undo takes back a Request.
 func (m *Manager) Undo() error {
-	if err := m.Run.Delete(noticeKind, byHand); err != nil {
+	if err := m.store.delete(noticeKind, byHand); err != nil {
 		return err
 	}
 	if reason := m.Reason(); reason != "" {

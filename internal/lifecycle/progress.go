@@ -15,7 +15,7 @@ type progress struct {
 }
 
 func (m *Manager) progress() (p progress) {
-	_, _ = m.Run.Load(recordKind, progressRecord, &p) // Without it the drain starts over, which is safe.
+	m.store.load(recordKind, progressRecord, &p) // Without it the drain starts over, which is safe.
 	return p
 }
 

@@ -15,21 +15,18 @@ const (
 
 // save only warns: a drain must not fail for want of its record.
 func (m *Manager) save(name string, record any) {
-	if err := m.Run.Save(recordKind, name, record); err != nil {
+	if err := m.store.save(recordKind, name, record); err != nil {
 		m.Log.Warn("a restart of the agent may repeat some work: " + err.Error())
 	}
 }
 
 func (m *Manager) forget(name string) {
-	if err := m.Run.Delete(recordKind, name); err != nil {
+	if err := m.store.delete(recordKind, name); err != nil {
 		m.Log.Warn(err.Error())
 	}
 }
 
-func (m *Manager) has(name string) bool {
-	found, _ := m.Run.Load(recordKind, name, new(bool))
-	return found
-}
+func (m *Manager) has(name string) bool { return m.store.load(recordKind, name, new(bool)) }
 
 func (m *Manager) mark(name string) {
 	if !m.has(name) {

@@ -129,7 +129,7 @@ lifecycle:
 	drain := h.Start("bootagent", "drain")
 	assert.Contains(t, h.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusServiceUnavailable), "draining")
 	result := drain.Wait()
-	t.Log(result, h.MustRun("bootagent", "status"))
+	assert.Contains(t, result.Stderr, "waiting for running jobs")
 	assert.Equal(t, 1, result.Code, "the first action fails")
 	assert.Contains(t, result.Stderr, "on_stop[0]: its time ran out")
 	assert.Equal(t, gitlab.Success, h.gitlab.Job(job).State)
