@@ -95,10 +95,13 @@ func TestLifecycleRestartRebootAndPowerOff(t *testing.T) {
 func TestLifecycleDrainByHandInOrder(t *testing.T) {
 	h := newLifecycleHost(t, testhost.Options{Docker: true})
 	h.UseRegistry().Publish("app:1", testhost.Image{Program: "webapp"})
-	h.AddDisk("data", 64<<20)
+	h.AddDisk("data", 256<<20)
 	h.configure(`
 disks:
   data: {device: "pd:data", mount: /mnt/data}
+docker: {data_root: /mnt/data/docker}
+files:
+  app: {path: /mnt/data/app/settings, content: x}
 units:
   db:
     run: [` + h.InstallProgram("webapp") + `, -port, 8081, -write, /var/events]
@@ -109,7 +112,7 @@ containers:
     image: ` + testhost.RegistryAddr + `/app:1
     command: [-write, /host/events, -stop-delay, 1s]
     ports: ["8080:8080"]
-    volumes: [/var/events:/host/events, /mnt/data:/data]
+    volumes: [/var/events:/host/events, /mnt/data/app:/data]
     after: units.db
     ready: {http: "http://127.0.0.1:8080/healthz"}
 lifecycle:
