@@ -65,6 +65,7 @@ func (a *Agent) drain(ctx context.Context, engine *bootstrap.Engine) error {
 
 // Undo takes back a drain by hand, and waits until the VM is ready again or has failed.
 func (a *Agent) Undo(ctx context.Context) (wasDrained bool, err error) {
+	wasDrained = a.Lifecycle.Reason() != ""
 	if err := a.Lifecycle.Undo(); err != nil {
 		_, _ = a.wakeService() // Its deadline may have changed.
 		return true, withRootHint(err)

@@ -142,7 +142,7 @@ lifecycle:
 	assert.Equal(t, http.StatusOK, h.code("/healthz"), "autohealing must leave a drained VM alone")
 	assert.Contains(t, h.Apply().Stderr, "out of service")
 
-	h.MustRun("bootagent", "drain", "--undo")
+	assert.Contains(t, h.MustRun("bootagent", "drain", "--undo"), "back at work")
 	h.awaitReady()
 	h.startJob(0)
 	assert.Len(t, h.gitlab.Runners(), 1)
