@@ -37,7 +37,7 @@ func (a *Agent) endingEngine(ctx context.Context) (*bootstrap.Engine, error) {
 		ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
 		defer cancel()
 		var err error
-		if config, err = a.Config.load(ctx, a.Log); err != nil {
+		if config, err = a.Config.loadToApply(ctx, a.Log); err != nil {
 			a.Log.Warn("there is no config, so there is nothing to stop: " + err.Error())
 			if config, err = a.Config.parse(a.Log, []layer{{"none", []byte("version: " + bootstrap.ConfigVersion)}}); err != nil {
 				return nil, err
