@@ -73,7 +73,7 @@ runners:
 		h.InstallProgram("webapp"), serve(forge), forge.AddRunner(), h.InstallProgram("gitlab-runner")))
 	h.StartService()
 
-	check := func(password string) {
+	check := func() {
 		t.Helper()
 		get := func(port int, path string) string {
 			_, body := h.Get(fmt.Sprint("http://127.0.0.1:", port, path))
@@ -94,7 +94,7 @@ runners:
 		assert.Empty(t, h.Leaks(password))
 	}
 	networkAwaitReady(t, h)
-	check(password)
+	check()
 	assert.Equal(t, "tool", h.ReadFile("/var/lib/google/tool"))
 	assert.Equal(t, 1, strings.Count(h.Journal("-u", "bootagent"), "restart Docker"))
 	assert.Empty(t, h.MustRun("systemctl", "show", "--value", "-p", "DropInPaths", "node-problem-detector"))
@@ -105,9 +105,23 @@ runners:
 
 	h.Reboot()
 	networkAwaitReady(t, h)
-	check(password)
+	check()
 	assert.Contains(t, proxy.Log(), "storage.corp.test")
 	assert.NotContains(t, proxy.Log(), "facts.corp.test")
+
+	t.Log("a further CA restarts what has read the old ones")
+	processes := func() []string {
+		return strings.Fields(h.Sh(`systemctl show --value -p MainPID docker web gitlab-runner; docker inspect -f '{{.State.Pid}}' app`))
+	}
+	before, next := processes(), authority.New("Next CA")
+	h.WriteFile("/etc/bootagent/config.d/next.yaml", "network: {ca_certificates: [/etc/corp/ca.pem, "+networkQuote(next.PEM)+"]}", 0o600)
+	h.MustApply()
+	after := processes()
+	require.Len(t, after, 4)
+	for i := range after {
+		assert.NotEqual(t, before[i], after[i], i)
+	}
+	assert.Contains(t, h.WaitHTTP("http://127.0.0.1:8080/file/.bootagent/ssl/ca-bundle.pem", 200), next.PEM)
 }
 
 func networkAwaitReady(t *testing.T, h *testhost.Host) {
