@@ -27,7 +27,7 @@ type TagKey string
 // Validate applies EC2's rules.
 func (k TagKey) Validate() error {
 	if k == "" || utf8.RuneCountInString(string(k)) > 128 || strings.HasPrefix(strings.ToLower(string(k)), "aws:") {
-		return errors.New("a tag's key takes 1 to 128 characters, and must not start with aws:")
+		return errors.New("a tag's key takes 1 to 128 characters, and the prefix aws: is reserved")
 	}
 	return nil
 }

@@ -79,5 +79,5 @@ func TestErrorsSayWhatToDo(t *testing.T) {
 	assert.Contains(t, agent.Plan("aws: {elastic_ips: eipalloc-1}")["aws"].Error, "192.0.2.1 is held by i-old")
 	assert.Contains(t, agent.Apply("aws: {elastic_ips: eipalloc-9}")["aws"].Error, "no Elastic IP eipalloc-9")
 	assert.Contains(t, agent.Faults("aws: {elastic_ips: [eip-1]}"), "must be an allocation id")
-	assert.Contains(t, agent.Faults(`aws: {tags: {"aws:x": y}}`), "must not start with aws:")
+	assert.Contains(t, agent.Faults(`aws: {tags: {"aws:x": y}}`), "aws: is reserved")
 }
