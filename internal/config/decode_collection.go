@@ -16,11 +16,25 @@ func (d *decoder) decodeList(n *Node, into reflect.Value, p place) {
 	}
 	into.Set(reflect.MakeSlice(into.Type(), 0, len(items)))
 	for i, item := range items {
-		value := reflect.New(into.Type().Elem()).Elem()
-		if d.decode(item, value, p.item(i)) {
-			into.Set(reflect.Append(into, value))
+		if !isLiteral(into.Type()) && IsScalar(into.Type().Elem()) {
+			item = d.render(item, p.item(i), false)
+		}
+		for _, part := range spliced(item) {
+			value := reflect.New(into.Type().Elem()).Elem()
+			if d.decode(part, value, p.item(i)) {
+				into.Set(reflect.Append(into, value))
+			}
 		}
 	}
+}
+
+// spliced returns what takes an item's place in a list of single values: all the items of a list
+// that its template gave, and otherwise itself.
+func spliced(item *Node) []*Node {
+	if item.Kind == List && item.rendered {
+		return item.Items
+	}
+	return []*Node{item}
 }
 
 func (d *decoder) decodeMap(n *Node, into reflect.Value, p place) {

@@ -153,3 +153,13 @@ func TestModesAreOctal(t *testing.T) {
 		assert.ErrorContains(t, decoded.Faults.Err(), "in quotes", text)
 	}
 }
+
+func TestAListVarIsSplicedIntoAListOfText(t *testing.T) {
+	s := mustDecode(t, `args: [first, "{{ .vars.list }}", '{{ split "," .vars.empty }}', last]`)
+	assert.Equal(t, []string{"first", "a", "b", "last"}, s.Args)
+
+	for _, item := range []string{`[a, b]`, `"{{ .vars.map }}"`, `"{{ (fromJSON .secrets.doc).hosts }}"`} {
+		_, decoded := decode(t, "args: [first, "+item+"]")
+		assert.ErrorContains(t, decoded.Faults.Err(), "s.args[1]", item)
+	}
+}
