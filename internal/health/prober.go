@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/tls"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 
@@ -32,7 +33,7 @@ func (p *Prober) Check(ctx context.Context, probe Probe) error {
 func (p *Prober) check(ctx context.Context, probe Probe) error {
 	switch {
 	case probe.HTTP != "":
-		return p.Call(ctx, http.MethodGet, probe.HTTP, probe.Insecure)
+		return p.call(ctx, http.MethodGet, probe.HTTP, probe.Insecure, probe.checkAnswer)
 	case probe.Unit != "":
 		return p.Systemd.CheckActive(ctx, systemd.FullName(probe.Unit))
 	case probe.Container != "":
@@ -52,6 +53,10 @@ func (p *Prober) check(ctx context.Context, probe Probe) error {
 
 // Call sends a request with no body to a service on or near this VM, and accepts 2xx and 3xx.
 func (p *Prober) Call(ctx context.Context, method string, url web.URL, insecure bool) error {
+	return p.call(ctx, method, url, insecure, func(io.Reader) error { return nil })
+}
+
+func (p *Prober) call(ctx context.Context, method string, url web.URL, insecure bool, check func(answer io.Reader) error) error {
 	request, err := http.NewRequestWithContext(ctx, method, string(url), nil)
 	if err != nil {
 		return url.Validate()
@@ -64,9 +69,10 @@ func (p *Prober) Call(ctx context.Context, method string, url web.URL, insecure 
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	response, err := web.Do(client, request)
 	if web.StatusCode(err)/100 == 3 {
-		return nil
+		return check(http.NoBody)
 	} else if err != nil {
 		return err
 	}
-	return response.Body.Close()
+	defer response.Body.Close()
+	return check(response.Body)
 }
