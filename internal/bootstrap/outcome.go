@@ -33,6 +33,9 @@ func (s *scheduler) record(r result) {
 	if r.task == nil {
 		r.task = s.Task(r.node.id)
 	}
+	if s.env.DryRun && s.ctx.Err() == nil && !errors.Is(r.err, errHeld) {
+		s.foresee(&r)
+	}
 	switch {
 	case r.err == nil:
 		s.succeed(r)

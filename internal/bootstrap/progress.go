@@ -24,7 +24,10 @@ type progress struct {
 	// isBehind is set after a failed refresh.
 	isBehind bool
 	// isHeld is set while it waits for the VM to leave a warm pool.
-	isHeld    bool
+	isHeld bool
+	// In a dry run: it would change the machine, and what it would do cannot be told yet.
+	wouldChange, isUnknown bool
+
 	lastTried time.Time
 
 	// On the Engine's clock: its latest decode, the start of its latest success, and the latest

@@ -72,6 +72,8 @@ type StepReport struct {
 	Waiting  string    `json:"waiting,omitempty"`
 	Progress *Progress `json:"progress,omitempty"`
 	Changes  []Change  `json:"changes,omitempty"`
+	// Unknown is set only in a plan.
+	Unknown *Unknown `json:"unknown,omitempty"`
 
 	// RefreshedAt is the latest success of a step that refreshes.
 	RefreshedAt time.Time `json:"refreshed_at,omitzero"`
@@ -86,6 +88,14 @@ type StepReport struct {
 type Progress struct {
 	Done  int64 `json:"done"`
 	Total int64 `json:"total"`
+}
+
+// Unknown marks a step that a plan cannot look at before others have made their changes.
+// Its own Changes are then a guess, from the machine as it is.
+type Unknown struct {
+	Until []string `json:"until"`
+	// Reason is what the step ran into, if anything.
+	Reason string `json:"reason,omitempty"`
 }
 
 // Change is something that a step did, or in a plan would do.
