@@ -9,12 +9,15 @@ import (
 func applyCommand(g *globals) *cobra.Command {
 	var options agent.ApplyOptions
 	command := &cobra.Command{
-		Use:     "apply",
-		Short:   "Bring this machine to the config, once",
+		Use:   "apply",
+		Short: "Bring this machine to the config, once",
+		Long: `Bring this machine to the config, once.
+
+On a terminal the running steps are shown live. Elsewhere, or with TERM=dumb, there is only the log.`,
 		Example: "  bootagent apply -c bootagent.yaml\n  bootagent apply --only containers.app",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			return g.agent(g.machine()).Apply(command.Context(), options)
+			return g.withLiveSteps(func(a *agent.Agent) error { return a.Apply(command.Context(), options) })
 		},
 	}
 	addApplyFlags(command, &options)

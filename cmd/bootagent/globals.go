@@ -19,6 +19,8 @@ import (
 	"bootagent/internal/web"
 )
 
+const defaultRunDir = "/run/bootagent"
+
 // globals are the flags that every command takes, and what follows from them.
 type globals struct {
 	configs          []string
@@ -37,7 +39,7 @@ func (g *globals) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&g.configs, "config", "c", nil,
 		"config `source`: a path, -, user-data, a URL, ssm:NAME and so on; repeat it to add layers (default /etc/bootagent/config.yaml and config.d/*.yaml)")
 	flags.StringVar(&g.stateDir, "state-dir", "/var/lib/bootagent", "`directory` for what must survive a reboot")
-	flags.StringVar(&g.runDir, "run-dir", "/run/bootagent", "`directory`, on a tmpfs, for what must not")
+	flags.StringVar(&g.runDir, "run-dir", defaultRunDir, "`directory`, on a tmpfs, for what must not")
 	flags.StringVar(&g.cloud, "cloud", "auto", "the `cloud` that this machine is in: auto, aws, gcp or none")
 	flags.StringVar(&g.logFormat, "log-format", "text", "`format` of the log: text or json")
 	flags.DurationVar(&g.stallTimeout, "stall-timeout", web.DefaultStallTimeout, "how long a server may stay silent before the attempt is dropped")

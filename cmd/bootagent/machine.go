@@ -55,6 +55,7 @@ func (g *globals) agent(m *machine) *agent.Agent {
 		State:     state.Open(g.stateDir),
 		Run:       state.Open(g.runDir),
 		Lifecycle: m.lifecycle,
+		Observers: g.observers(),
 		Config: agent.Loader{
 			Sources:  g.configs,
 			Reader:   m.sources,

@@ -11,18 +11,44 @@ import (
 
 func planCommand(g *globals) *cobra.Command {
 	var options agent.ApplyOptions
+	var asJSON, mermaid bool
 	command := &cobra.Command{
 		Use:   "plan",
 		Short: "Show what apply would change, and change nothing",
-		Args:  cobra.NoArgs,
+		Long: `Show what apply would change, in order, and change nothing. Vars and secrets are read.
+
+A step that cannot be looked at until an earlier one has made its change is marked with ?.
+The exit code is 1 if a required step would fail.`,
+		Example: "  bootagent plan -c bootagent.yaml\n  bootagent plan -c bootagent.yaml --mermaid > boot.mmd",
+		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			report, pruned, err := g.agent(g.machine()).Plan(command.Context(), options)
-			if report.Steps == nil {
+			out, m := command.OutOrStdout(), g.machine()
+			m.offline = mermaid
+			a := g.agent(m)
+			a.Config.Timeout = interactiveTimeout
+			if mermaid {
+				graph, err := a.Config.Load(command.Context(), g.log)
+				if err != nil {
+					return err
+				}
+				return display.Mermaid(out, graph.Outlines())
+			}
+			report, pruned, err := a.Plan(command.Context(), options)
+			if report.Steps == nil || command.Context().Err() != nil {
 				return err
 			}
-			return errors.Join(err, display.Plan(command.OutOrStdout(), report, pruned))
+			plan := display.NewPlan(report, pruned)
+			if asJSON {
+				return errors.Join(err, printJSON(out, plan))
+			}
+			return errors.Join(err, plan.Print(out, display.StyleOf(out)))
 		},
 	}
 	addApplyFlags(command, &options)
+	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	command.Flags().BoolVar(&mermaid, "mermaid", false, "print the graph of steps for Mermaid instead, on any machine and without root")
+	for _, other := range []string{"json", "only", "prune"} {
+		command.MarkFlagsMutuallyExclusive("mermaid", other)
+	}
 	return command
 }

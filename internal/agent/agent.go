@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"strings"
+	"sync"
 	"time"
 
 	"bootagent/internal/bootstrap"
@@ -23,6 +24,11 @@ type Agent struct {
 	State, Run *state.Store
 	Config     Loader
 	Lifecycle  *lifecycle.Manager
+	// Observers are shown each new status. They must be quick.
+	Observers []func(Status)
+
+	writing sync.Mutex
+	history history
 }
 
 // ApplyOptions are the flags of apply.

@@ -32,6 +32,7 @@ func (s *Service) Serve(stop context.Context) error {
 		return err
 	}
 	defer leave()
+	defer s.publishProbes()()
 	s.Lifecycle.Watch(ctx, s.Monitor)
 	defer context.AfterFunc(stop, func() {
 		if s.Lifecycle.NoticeShutdown(ctx) {

@@ -7,11 +7,10 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"syscall"
+	"slices"
 	"time"
 
 	"bootagent/internal/bootstrap"
-	"bootagent/internal/host/atomicfile"
 )
 
 // ErrNoStatus reports that no agent has run since the boot.
@@ -20,12 +19,39 @@ var ErrNoStatus = errors.New("bootagent has not run since this machine booted; s
 // Status is the latest report, and the process that wrote it.
 type Status struct {
 	bootstrap.Report
-	PID int `json:"pid"`
+	Process
+	UpdatedAt time.Time `json:"updated_at"`
+
+	// These are found out when the status is read.
+	AgentRunning bool           `json:"agent_running"`
+	Service      *ServiceStatus `json:"service,omitempty"`
+	// Previous marks the report of the boot before this one.
+	Previous bool `json:"previous,omitempty"`
 }
 
 // IsAgentRunning reports whether the status can still change without a new command.
+// A service that started after it was written is about to take it over.
 func (s Status) IsAgentRunning() bool {
-	return s.PID > 0 && !errors.Is(syscall.Kill(s.PID, 0), syscall.ESRCH)
+	return s.isRunning() || s.IsWatched() && s.Service.StartedAt.After(s.UpdatedAt)
+}
+
+// IsWatched reports whether the service is running.
+func (s Status) IsWatched() bool { return s.Service != nil && s.Service.Running }
+
+// IsAbandoned reports a boot that is not done, and that nothing works on.
+func (s Status) IsAbandoned() bool { return s.State == bootstrap.Booting && !s.AgentRunning }
+
+// FailingProbes lists what the service last found to be down.
+func (s Status) FailingProbes() []ProbeStatus {
+	if s.Service == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Clone(s.Service.Probes), func(p ProbeStatus) bool { return p.Passed })
+}
+
+// NeedsHelp reports whether the boot has failed or was left unfinished, or a probe fails.
+func (s Status) NeedsHelp() bool {
+	return s.State == bootstrap.Broken || s.IsAbandoned() || s.State == bootstrap.Ready && len(s.FailingProbes()) > 0
 }
 
 // ReadStatus reads the status from a run directory.
@@ -34,56 +60,17 @@ func ReadStatus(runDir string) (status Status, err error) {
 	if errors.Is(err, fs.ErrNotExist) {
 		return status, ErrNoStatus
 	} else if err != nil {
-		return status, err
+		return status, withRootHint(err)
 	}
 	if err := json.Unmarshal(content, &status); err != nil {
 		return Status{}, fmt.Errorf("%s is damaged (%w); the next bootagent apply writes it again", statusPath(runDir), err)
 	}
+	status.Service = readService(runDir)
+	status.AgentRunning = status.IsAgentRunning()
 	return status, nil
 }
 
 func statusPath(runDir string) string { return filepath.Join(runDir, "status.json") }
-
-// writeStatus only warns on failure: a boot must not fail for want of its report.
-func (a *Agent) writeStatus(report bootstrap.Report) {
-	content, err := json.Marshal(Status{Report: report, PID: os.Getpid()})
-	if err == nil {
-		err = atomicfile.Write(statusPath(a.Run.Dir()), content, atomicfile.Attributes{Mode: 0o644})
-	}
-	if err != nil {
-		a.Log.Warn("could not write the status: " + err.Error())
-	}
-}
-
-// statusInterval bounds the cost of the status file, however many steps there are.
-const statusInterval = 50 * time.Millisecond
-
-// publishStatus keeps the status file up to date until stop is called, which writes it once more.
-func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
-	stopping, stopped := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(stopped)
-		for {
-			changed := engine.Changed()
-			a.writeStatus(engine.Report())
-			select {
-			case <-stopping:
-				return
-			case <-time.After(statusInterval):
-			}
-			select {
-			case <-stopping:
-				return
-			case <-changed:
-			}
-		}
-	}()
-	return func() {
-		close(stopping)
-		<-stopped
-		a.writeStatus(engine.Report())
-	}
-}
 
 // configReport stands in for the steps while there is no config to take them from.
 func configReport(state bootstrap.State, step bootstrap.StepReport) bootstrap.Report {

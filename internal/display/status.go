@@ -1,123 +1,118 @@
-// Package display words reports for people.
 package display
 
 import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
-	"text/tabwriter"
 	"time"
 
+	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
-	"bootagent/internal/logs"
 )
 
-// Status prints the state of the boot, its causes if it failed, and a line for each step.
-func Status(out io.Writer, report bootstrap.Report) error {
-	var text strings.Builder
-	fmt.Fprintln(&text, headline(report))
-	if report.ReloadError != "" {
-		fmt.Fprintf(&text, "\nThe config was refused at the last reload, so the one before stays in force:\n%s\n", indent(report.ReloadError))
+// view is a status as of one moment.
+type view struct {
+	page
+	agent.Status
+	steps []step
+	now   time.Time
+}
+
+func newView(style Style, status agent.Status, now time.Time) *view {
+	return &view{page: page{Style: style}, Status: status, steps: inOrder(status.Steps), now: now}
+}
+
+// Status prints what is wrong or awaited and what to do next, and then a line for each step.
+func Status(out io.Writer, style Style, status agent.Status, now time.Time) error {
+	v := newView(style, status, now)
+	v.diagnose()
+	v.remark()
+	v.table()
+	return v.writeTo(out)
+}
+
+// Diagnosis prints the first part of Status alone.
+func Diagnosis(out io.Writer, style Style, status agent.Status, now time.Time) error {
+	v := newView(style, status, now)
+	v.add("")
+	v.diagnose()
+	return v.writeTo(out)
+}
+
+// elapsedMS is the age of the boot. It stands still once the agent is gone.
+func (v *view) elapsedMS() int64 {
+	if v.AgentRunning {
+		return v.now.Sub(v.StartedAt).Milliseconds()
 	}
-	for _, step := range report.Steps {
-		if step.Error != "" && step.BlockedBy == "" {
-			fmt.Fprintf(&text, "\n%s failed:\n%s\n", step.ID, indent(step.Error))
+	return v.UpdatedAt.Sub(v.StartedAt).Milliseconds()
+}
+
+// spentMS is how long a step has run, or negative if it has not.
+func (v *view) spentMS(s step) int64 {
+	switch s.State {
+	case bootstrap.Running:
+		return max(v.elapsedMS()-s.StartedMS, 0)
+	case bootstrap.OK, bootstrap.Failed:
+		return s.DurationMS
+	}
+	return -1
+}
+
+func (v *view) ago(at time.Time) string {
+	return max(v.now.Sub(at), 0).Round(time.Second).String() + " ago"
+}
+
+// remark tells of what is wrong without failing the boot.
+func (v *view) remark() {
+	if v.ReloadError != "" {
+		v.gap()
+		v.say(yellow, "The config was refused at the last reload, so the one before stays in force:")
+		v.say(plain, "%s", indent(v.ReloadError))
+	}
+	causes := causesOf(v.steps)
+	for _, s := range v.steps {
+		switch {
+		case s.RefreshError != "":
+			v.gap()
+			v.say(yellow, "%s could not be refreshed, so its last good result stays:", s.ID)
+			v.say(plain, "%s", indent(s.RefreshError))
+		case s.Error != "" && s.BlockedBy == "" && !slices.ContainsFunc(causes, func(c cause) bool { return c.ID == s.ID }):
+			v.gap()
+			v.say(yellow, "%s failed, but is optional:", s.ID)
+			v.say(plain, "%s", indent(s.Error))
 		}
 	}
-
-	text.WriteString("\n")
-	table := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, step := range inOrder(report.Steps) {
-		fmt.Fprintf(table, "%s\t%s\t%s\t%s\n", step.ID, step.State, took(step), note(step))
-	}
-	_ = table.Flush() // A Builder takes every write.
-	return write(out, text.String())
 }
 
-func write(out io.Writer, text string) error {
-	var trimmed strings.Builder
-	for line := range strings.Lines(logs.Printable(text)) {
-		trimmed.WriteString(strings.TrimRight(line, " \n") + "\n")
+// table leaves out what would push the cause off a terminal, and first what went well.
+func (v *view) table() {
+	v.gap()
+	down := map[string]bool{}
+	for _, probe := range v.FailingProbes() {
+		down[probe.ID] = true
 	}
-	_, err := io.WriteString(out, trimmed.String())
-	return err
-}
-
-func headline(report bootstrap.Report) string {
-	if report.State == bootstrap.Ready && report.HoldsBack() {
-		return "ready for the warm pool"
-	}
-	if report.State == bootstrap.Ready && report.ReadyMS != nil {
-		return fmt.Sprintf("ready, after %s", milliseconds(*report.ReadyMS))
-	}
-	if drain := report.Drain; drain != nil && drain.Done {
-		return strings.Join(append([]string{"drained, because " + drain.Reason}, drain.Problems...), "\n  ")
-	} else if drain != nil {
-		return strings.TrimSuffix("draining, because "+drain.Reason+": "+drain.Stage, ": ")
-	}
-	return string(report.State)
-}
-
-// inOrder lists the steps that did work, each after those that it needs.
-func inOrder(steps []bootstrap.StepReport) (ordered []bootstrap.StepReport) {
-	unvisited := map[string]bootstrap.StepReport{}
-	for _, step := range steps {
-		unvisited[step.ID] = step
-	}
-	var visit func(id string)
-	visit = func(id string) {
-		step, ok := unvisited[id]
-		if delete(unvisited, id); !ok || step.Constant {
-			return
+	shown := v.steps
+	if v.Rows > 0 && (v.State != bootstrap.Ready || len(v.lines) > 3 || len(down) > 0) {
+		if room := max(v.Rows-v.height()-3, 0); len(shown) > room+1 {
+			shown = where(shown, func(s step) bool { return !s.IsDone() || s.Error != "" || down[s.ID] })
+			shown = shown[:min(len(shown), room)]
 		}
-		for _, need := range step.Needs {
-			visit(need)
+	}
+	width := idWidth(shown)
+	for _, s := range shown {
+		took, remark := "", note(s)
+		if ms := v.spentMS(s); ms >= 0 {
+			took = milliseconds(ms).String()
 		}
-		ordered = append(ordered, step)
+		if down[s.ID] {
+			s.State = stateDown
+		}
+		if v.Columns > 0 {
+			remark = clip(remark, v.Columns-width-21)
+		}
+		v.add(fmt.Sprintf("%-*s  %s  %7s  %s", width, s.ID, v.paint(colorOf(s.State), fmt.Sprintf("%-7s", s.State)), took, remark))
 	}
-	for _, step := range steps {
-		visit(step.ID)
+	if left := len(v.steps) - len(shown); left > 0 {
+		v.say(faint, "and %s; bootagent status | less shows all", count(left, "more step"))
 	}
-	return ordered
-}
-
-func took(step bootstrap.StepReport) string {
-	if step.State != bootstrap.OK && step.State != bootstrap.Failed {
-		return ""
-	}
-	return milliseconds(step.DurationMS).String()
-}
-
-func note(step bootstrap.StepReport) string {
-	var notes []string
-	if step.Changed {
-		notes = append(notes, "changed")
-	}
-	if step.Attempts > 1 {
-		notes = append(notes, fmt.Sprintf("%d attempts", step.Attempts))
-	}
-	if step.Optional && step.Error != "" {
-		notes = append(notes, "optional")
-	}
-	if step.State == bootstrap.Blocked {
-		notes = append(notes, step.Error)
-	}
-	if step.RefreshError != "" {
-		notes = append(notes, "refresh failed: "+step.RefreshError)
-	}
-	notes = slices.DeleteFunc(append(notes, step.Waiting), func(note string) bool { return note == "" })
-	return strings.Join(strings.Fields(strings.Join(notes, "; ")), " ")
-}
-
-func milliseconds(ms int64) time.Duration {
-	d := time.Duration(ms) * time.Millisecond
-	if d < time.Second {
-		return d
-	}
-	return d.Round(100 * time.Millisecond)
-}
-
-func indent(text string) string {
-	return "  " + strings.ReplaceAll(strings.TrimRight(text, "\n"), "\n", "\n  ")
 }

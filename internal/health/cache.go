@@ -20,6 +20,8 @@ const (
 type Result struct {
 	bootstrap.Probe
 	Passed bool
+	// Err is why it failed. It is not redacted.
+	Err error
 	// downSince is zero while it passes, and before its first check has ended.
 	downSince time.Time
 }
@@ -101,7 +103,7 @@ func (c *cache) record(e *entry, err error) {
 		e.downSince = time.Time{}
 		c.log.Info("probe passes again", "step", e.Name, "event", "probe_passed")
 	}
-	e.Passed, e.checkedAt = err == nil, time.Now()
+	e.Passed, e.Err, e.checkedAt = err == nil, err, time.Now()
 	close(e.running)
 	e.running = nil
 }

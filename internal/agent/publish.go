@@ -1,0 +1,79 @@
+package agent
+
+import (
+	"encoding/json"
+	"sync"
+	"time"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/host/atomicfile"
+)
+
+// These bound the cost of the status, however many steps there are. The kept copy costs a sync of the disk.
+const (
+	statusInterval = 50 * time.Millisecond
+	keepInterval   = time.Second
+)
+
+// writeStatus only warns on failure: a boot must not fail for want of its report.
+func (a *Agent) writeStatus(report bootstrap.Report) {
+	a.showStatus(report)
+	a.keepStatus(report)
+}
+
+func (a *Agent) showStatus(report bootstrap.Report) {
+	a.history.begun.Do(a.beginBoot)
+	status := a.statusOf(report)
+	a.writePublic(statusPath(a.Run.Dir()), status)
+	for _, observe := range a.Observers {
+		observe(status)
+	}
+}
+
+func (*Agent) statusOf(report bootstrap.Report) Status {
+	return Status{Report: report, Process: thisProcess(), UpdatedAt: time.Now(), AgentRunning: true}
+}
+
+// writePublic writes a file that every user may read, so its texts must be redacted.
+func (a *Agent) writePublic(path string, value any) {
+	a.writing.Lock()
+	defer a.writing.Unlock()
+	content, err := json.Marshal(value)
+	if err == nil {
+		err = atomicfile.Write(path, content, atomicfile.Attributes{Mode: 0o644})
+	}
+	if err != nil {
+		a.Log.Warn("could not write the status: " + err.Error())
+	}
+}
+
+// publishStatus keeps the status file up to date until stop is called, which writes it once more.
+func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
+	stopping := make(chan struct{})
+	var followers sync.WaitGroup
+	followers.Go(func() { follow(engine, statusInterval, stopping, a.showStatus) })
+	followers.Go(func() { follow(engine, keepInterval, stopping, a.keepStatus) })
+	return func() {
+		close(stopping)
+		followers.Wait()
+		a.writeStatus(engine.Report())
+	}
+}
+
+// follow passes on the engine's report, and again after each change, at most once in an interval.
+func follow(engine *bootstrap.Engine, interval time.Duration, stopping <-chan struct{}, write func(bootstrap.Report)) {
+	for {
+		changed := engine.Changed()
+		write(engine.Report())
+		select {
+		case <-stopping:
+			return
+		case <-time.After(interval):
+		}
+		select {
+		case <-stopping:
+			return
+		case <-changed:
+		}
+	}
+}
