@@ -27,5 +27,6 @@ On a terminal the running steps are shown live. Elsewhere, or with TERM=dumb, th
 func addApplyFlags(command *cobra.Command, options *agent.ApplyOptions) {
 	command.Flags().StringArrayVar(&options.Only, "only", nil, "take only the step with this `id`, and what it needs; may be repeated")
 	command.Flags().BoolVar(&options.Prune, "prune", false, "then remove the containers and units that bootagent made and the config no longer names")
-	command.MarkFlagsMutuallyExclusive("only", "prune")
+	command.Flags().BoolVar(&options.Bake, "bake", false, "for an image: take only the packages, downloads and pulls that need no secret, disk or identity")
+	command.MarkFlagsMutuallyExclusive("only", "prune", "bake")
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"bootagent/internal/cloud"
+	"bootagent/internal/install"
 	"bootagent/internal/logs"
 	"bootagent/internal/secrets"
 	"bootagent/internal/web"
@@ -37,8 +38,8 @@ type globals struct {
 
 func (g *globals) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&g.configs, "config", "c", nil,
-		"config `source`: a path, -, user-data, a URL, ssm:NAME and so on; repeat it to add layers (default /etc/bootagent/config.yaml and config.d/*.yaml)")
-	flags.StringVar(&g.stateDir, "state-dir", "/var/lib/bootagent", "`directory` for what must survive a reboot")
+		"config `source`: a path, -, user-data, a URL, ssm:NAME and so on; repeat it to add layers (default /etc/bootagent/config.yaml and config.d/*.yaml, or else the VM's metadata)")
+	flags.StringVar(&g.stateDir, "state-dir", install.DefaultStateDir, "`directory` for what must survive a reboot")
 	flags.StringVar(&g.runDir, "run-dir", defaultRunDir, "`directory`, on a tmpfs, for what must not")
 	flags.StringVar(&g.cloud, "cloud", "auto", "the `cloud` that this machine is in: auto, aws, gcp or none")
 	flags.StringVar(&g.logFormat, "log-format", "text", "`format` of the log: text or json")

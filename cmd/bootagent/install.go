@@ -14,12 +14,14 @@ import (
 )
 
 func installCommand(g *globals) *cobra.Command {
-	return &cobra.Command{
+	var noStart bool
+	command := &cobra.Command{
 		Use:   "install",
 		Short: "Put the binary and its systemd unit in place, and queue the unit",
 		Long: `Put the binary and its systemd unit in place, and queue the unit without waiting for it.
 
-The unit keeps the flags given here, and reads the --config sources at each start.`,
+The unit keeps the flags given here, and reads the --config sources at each start. Where the
+deb or rpm is installed, its unit stays in force and the flags go into a drop-in.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if os.Geteuid() != 0 {
@@ -29,9 +31,11 @@ The unit keeps the flags given here, and reads the --config sources at each star
 			if err != nil {
 				return &agent.InputError{Err: err}
 			}
-			return install.Install(command.Context(), g.log, g.machine().systemd, install.Options{Flags: flags, StateDir: g.stateDir})
+			return install.Install(command.Context(), g.log, g.machine().systemd, install.Options{Flags: flags, StateDir: g.stateDir, NoStart: noStart})
 		},
 	}
+	command.Flags().BoolVar(&noStart, "no-start", false, "only enable the unit, as when building an image")
+	return command
 }
 
 // serviceFlags repeats the global flags that were given, so that they hold from any directory.

@@ -17,6 +17,7 @@ Exit codes: 0 success, 1 a step failed, 2 bad config or usage.`,
 	g.register(root.PersistentFlags())
 	root.AddCommand(
 		applyCommand(g),
+		cleanCommand(g),
 		convertCommand(g),
 		drainCommand(g),
 		installCommand(g),
@@ -24,6 +25,7 @@ Exit codes: 0 success, 1 a step failed, 2 bad config or usage.`,
 		runCommand(g),
 		schemaCommand(g),
 		statusCommand(g),
+		userDataCommand(g),
 		validateCommand(g),
 		versionCommand(),
 	)

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"os"
 	"os/signal"
 	"syscall"
@@ -17,7 +18,8 @@ func runCommand(g *globals) *cobra.Command {
 		Short: "Run as the service: serve health, converge, retry and refresh",
 		Long: `Run as the service: serve health, converge, retry what failed, refresh, and drain at the VM's end.
 
-SIGHUP reads the config again. A config with faults leaves the running one in force.`,
+SIGHUP reads the config again. A config with faults leaves the running one in force.
+With no --config and none to be found, it does nothing and exits with 0.`,
 		Args: cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
 			reload := make(chan os.Signal, 1)
@@ -28,7 +30,12 @@ SIGHUP reads the config again. A config with faults leaves the running one in fo
 			service.Monitor = health.NewMonitor(g.log, service.Run)
 			m.healthPort = health.NewServer(service.Monitor)
 			defer m.healthPort.Close()
-			return service.Serve(command.Context())
+			err := service.Serve(command.Context())
+			if errors.Is(err, agent.ErrNoConfig) {
+				g.log.Info("there is no config for this machine, so there is nothing to do")
+				return nil
+			}
+			return err
 		},
 	}
 }

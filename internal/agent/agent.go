@@ -35,6 +35,8 @@ type Agent struct {
 type ApplyOptions struct {
 	Only  []string
 	Prune bool
+	// Bake limits the pass to what may go into an image.
+	Bake bool
 }
 
 // Apply converges once.
@@ -48,8 +50,8 @@ func (a *Agent) Apply(ctx context.Context, options ApplyOptions) error {
 
 func (a *Agent) apply(ctx context.Context, config loaded, options ApplyOptions) error {
 	graph := config.graph
-	if err := graph.CheckIDs(options.Only); err != nil {
-		return &InputError{fmt.Errorf("--only: %w", err)}
+	if ok, err := a.narrow(graph, &options); !ok {
+		return err
 	}
 	unlock, err := a.lock(ctx)
 	if err != nil {
@@ -76,8 +78,8 @@ func (a *Agent) Plan(ctx context.Context, options ApplyOptions) (bootstrap.Repor
 	if err != nil {
 		return bootstrap.Report{}, nil, err
 	}
-	if err := graph.CheckIDs(options.Only); err != nil {
-		return bootstrap.Report{}, nil, &InputError{fmt.Errorf("--only: %w", err)}
+	if ok, err := a.narrow(graph, &options); !ok {
+		return bootstrap.Report{}, nil, err
 	}
 	engine, err := a.newEngine(graph, true)
 	if err != nil {

@@ -21,7 +21,7 @@ func (a *Agent) putInForce(config loaded) {
 }
 
 func (a *Agent) configInForce() (_ loaded, found bool) {
-	var layers []layer
+	var layers []Layer
 	if found, _ := a.Run.Load(inForceKind, inForceName, &layers); !found {
 		return loaded{}, false
 	}
@@ -39,7 +39,7 @@ func (a *Agent) endingEngine(ctx context.Context) (*bootstrap.Engine, error) {
 		var err error
 		if config, err = a.Config.loadToApply(ctx, a.Log); err != nil {
 			a.Log.Warn("there is no config, so there is nothing to stop: " + err.Error())
-			if config, err = a.Config.parse(a.Log, []layer{{"none", []byte("version: " + bootstrap.ConfigVersion)}}); err != nil {
+			if config, err = a.Config.parse(a.Log, []Layer{{"none", []byte("version: " + bootstrap.ConfigVersion)}}); err != nil {
 				return nil, err
 			}
 		}

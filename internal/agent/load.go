@@ -2,12 +2,9 @@ package agent
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"time"
 
 	"bootagent/internal/bootstrap"
@@ -16,12 +13,6 @@ import (
 	"bootagent/internal/retry"
 	"bootagent/internal/source"
 )
-
-// ConfigDir holds the config when no source is given.
-const ConfigDir = "/etc/bootagent"
-
-// ErrNoConfig reports that no source was given and the default places are empty.
-var ErrNoConfig = errors.New("no config: write " + ConfigDir + "/config.yaml, or pass --config")
 
 // Loader reads a config's layers and checks them.
 type Loader struct {
@@ -46,40 +37,41 @@ func (l Loader) Load(ctx context.Context, log *slog.Logger) (*bootstrap.Graph, e
 	return loaded.graph, nil
 }
 
-// layer is a config as its source gave it.
-type layer struct {
+// Layer is a config as its source gave it.
+type Layer struct {
 	Name    string `json:"name"`
 	Content []byte `json:"content"`
 }
 
 // loaded is filled as far as it could be, even with an error.
 type loaded struct {
-	layers []layer
+	layers []Layer
 	root   *config.Node
 	graph  *bootstrap.Graph
 	// fromKonlet is set if a layer was a konlet declaration.
 	fromKonlet bool
 }
 
-func (l Loader) load(ctx context.Context, log *slog.Logger) (loaded, error) {
-	names := l.Sources
-	if len(names) == 0 {
-		if names = defaultSources(); len(names) == 0 {
-			return loaded{}, &InputError{ErrNoConfig}
-		}
+func (l Loader) load(ctx context.Context, log *slog.Logger) (_ loaded, err error) {
+	var layers []Layer
+	if len(l.Sources) == 0 {
+		layers, err = l.discover(ctx, log)
+	} else {
+		layers, err = l.readLayers(ctx, log, l.Sources)
 	}
-	var layers []layer
-	for _, name := range names {
-		content, err := l.read(ctx, log, name)
-		if err != nil {
-			return loaded{}, err
-		}
-		layers = append(layers, layer{source.ConfigName(name), content})
+	if err != nil {
+		return loaded{}, err
 	}
 	return l.parse(log, layers)
 }
 
-func (l Loader) parse(log *slog.Logger, layers []layer) (loaded, error) {
+// Check returns an InputError with every fault of layers that have been read already.
+func (l Loader) Check(log *slog.Logger, layers []Layer) error {
+	_, err := l.parse(log, layers)
+	return err
+}
+
+func (l Loader) parse(log *slog.Logger, layers []Layer) (loaded, error) {
 	var root *config.Node
 	var faults config.Faults
 	complete, fromKonlet := true, false
@@ -107,7 +99,20 @@ func (l Loader) parse(log *slog.Logger, layers []layer) (loaded, error) {
 	return loaded{layers: layers, root: root, graph: graph, fromKonlet: fromKonlet}, nil
 }
 
-func (l Loader) read(ctx context.Context, log *slog.Logger, name string) (content []byte, err error) {
+func (l Loader) readLayers(ctx context.Context, log *slog.Logger, names []string) (layers []Layer, _ error) {
+	for _, name := range names {
+		layer, err := l.ReadLayer(ctx, log, name)
+		if err != nil {
+			return nil, err
+		}
+		layers = append(layers, layer)
+	}
+	return layers, nil
+}
+
+// ReadLayer reads one source, with retries.
+func (l Loader) ReadLayer(ctx context.Context, log *slog.Logger, name string) (_ Layer, err error) {
+	var content []byte
 	ctx, cancel := context.WithTimeout(ctx, l.Timeout)
 	defer cancel()
 	err = retry.Do(ctx, func() error {
@@ -119,14 +124,5 @@ func (l Loader) read(ctx context.Context, log *slog.Logger, name string) (conten
 	if err != nil && !retry.IsTransient(err) && ctx.Err() == nil {
 		err = &InputError{err}
 	}
-	return content, err
-}
-
-func defaultSources() []string {
-	names, _ := filepath.Glob(ConfigDir + "/config.d/*.yaml") // The pattern is valid.
-	// One that cannot be read must be reported, not passed over.
-	if _, err := os.Lstat(ConfigDir + "/config.yaml"); !errors.Is(err, os.ErrNotExist) {
-		names = append([]string{ConfigDir + "/config.yaml"}, names...)
-	}
-	return names
+	return Layer{source.ConfigName(name), content}, err
 }

@@ -47,23 +47,32 @@ func (s *Service) announce(ctx context.Context) (leave func(), err error) {
 	return func() { _ = file.Close() }, nil
 }
 
-// wakeService reports whether there is a service.
-func (a *Agent) wakeService() (found bool, err error) {
+// servicePID reports whether there is a service. Its pid is zero if it runs in another PID namespace.
+func (a *Agent) servicePID() (pid int, found bool, err error) {
 	file, err := os.Open(a.presencePath())
 	if errors.Is(err, fs.ErrNotExist) {
-		return false, nil
+		return 0, false, nil
 	} else if err != nil {
-		return false, withRootHint(err)
+		return 0, false, withRootHint(err)
 	}
 	defer file.Close()
 	holder := syscall.Flock_t{Type: syscall.F_WRLCK}
 	if err := syscall.FcntlFlock(file.Fd(), syscall.F_GETLK, &holder); err != nil || holder.Type == syscall.F_UNLCK {
+		return 0, false, err
+	}
+	return max(int(holder.Pid), 0), true, nil
+}
+
+// wakeService reports whether there is a service.
+func (a *Agent) wakeService() (found bool, err error) {
+	pid, found, err := a.servicePID()
+	if !found {
 		return false, err
 	}
-	if holder.Pid <= 0 {
+	if pid == 0 {
 		return true, errors.New("the service runs in another PID namespace; run bootagent drain on the host itself")
 	}
-	if err := syscall.Kill(int(holder.Pid), wakeSignal); !errors.Is(err, syscall.ESRCH) {
+	if err := syscall.Kill(pid, wakeSignal); !errors.Is(err, syscall.ESRCH) {
 		return true, err
 	}
 	return false, nil

@@ -2,6 +2,8 @@ package agent
 
 import (
 	"context"
+	"errors"
+	"os"
 
 	"bootagent/internal/bootstrap"
 )
@@ -13,9 +15,15 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 	if noEarlier != nil {
 		s.writeStatus(configReport(bootstrap.Booting, bootstrap.StepReport{State: bootstrap.Running, Waiting: "waiting for the config to be read"}))
 	}
-	config, refusal := s.Config.loadToApply(ctx, s.Log)
+	config, refusal := s.loadAtStart(ctx)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
+	}
+	if errors.Is(refusal, ErrNoConfig) && !wasDraining {
+		if noEarlier != nil {
+			_ = os.Remove(statusPath(s.Run.Dir())) // Nothing has failed, and nothing is booting.
+		}
+		return nil, refusal
 	}
 	if refusal != nil {
 		inForce, found := s.configInForce()

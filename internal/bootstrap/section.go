@@ -26,6 +26,8 @@ type Section struct {
 	// Facts makes a step that no config declares, and that runs if a template uses .Name.fact.
 	// It publishes a map[string]any with these keys.
 	Facts []string
+	// InstanceFacts are those of the Facts that differ between VMs of one image.
+	InstanceFacts []string
 
 	// Companion adds a second step for each entry, which the entry's own step needs. Its spec takes
 	// a few of the entry's keys, so it waits only for what those name.
@@ -40,6 +42,10 @@ type Section struct {
 	// Prune removes what earlier configs made and this one, whose entries are keep, does not name.
 	// It is called even if the config lacks the section, and must be quick when there is nothing to do.
 	Prune func(ctx context.Context, task *Task, keep []string) error
+	// Clean takes down, before imaging, what any config has left running. It must be quick when there is nothing.
+	Clean func(ctx context.Context, task *Task) error
+	// ImageRecords are the kinds of its state records that hold no secret and no identity, and may stay in an image.
+	ImageRecords []string
 
 	spec   reflect.Type
 	decode func(entry *config.Node, path, name string, scope config.Scope) (Common, Step, config.Decoded)

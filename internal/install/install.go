@@ -3,22 +3,11 @@ package install
 
 import (
 	"context"
-	"fmt"
 	"log/slog"
 	"os"
-	"path/filepath"
-	"slices"
 
 	"bootagent/internal/host/atomicfile"
-	"bootagent/internal/host/mounts"
 	"bootagent/internal/host/systemd"
-)
-
-const (
-	usualPath   = "/usr/local/bin/bootagent"
-	packagePath = "/usr/bin/bootagent"
-	// Container-Optimized OS has a read-only root, and few places that are both lasting and executable.
-	readOnlyRootPath = "/var/lib/google/bootagent/bootagent"
 )
 
 // Options say how the service is to run.
@@ -26,6 +15,8 @@ type Options struct {
 	// Flags follow "bootagent run".
 	Flags    []string
 	StateDir string
+	// NoStart leaves the start to the next boot.
+	NoStart bool
 }
 
 // Install makes the running binary a service, and queues its start. It must not wait for the start:
@@ -34,27 +25,31 @@ func Install(ctx context.Context, log *slog.Logger, manager *systemd.Client, opt
 	if _, err := manager.Version(ctx); err != nil {
 		return err
 	}
-	binary, newBinary, err := placeBinary(log)
+	if err := checkUnitIsOurs(); err != nil {
+		return err
+	}
+	binary, err := placeBinary(log)
 	if err != nil {
 		return err
 	}
-	unit, err := Unit(append([]string{binary, "run"}, options.Flags...), options.StateDir)
-	if err != nil {
-		return err
-	}
-	unitPath := systemd.UnitPath(systemd.AgentUnit)
-	newUnit, err := place(log, unitPath, unit, 0o644)
+	isNew, err := placeUnit(ctx, log, manager, append([]string{binary, "run"}, options.Flags...), options.StateDir)
 	if err != nil {
 		return err
 	}
 	if err := manager.Enable(ctx, systemd.AgentUnit); err != nil {
 		return err
 	}
-	if err := manager.ReloadIfNeeded(ctx, systemd.AgentUnit, unitPath); err != nil {
+	if options.NoStart {
+		log.Info("enabled " + systemd.AgentUnit + " for the next boot")
+		return nil
+	}
+	status, err := manager.Status(ctx, systemd.AgentUnit)
+	if err != nil {
 		return err
 	}
+	// An agent that runs as it should is left alone: in an image it has begun before cloud-init gets here.
 	queue := manager.QueueStart
-	if newBinary || newUnit {
+	if isNew || runsAnother(status.MainPID, binary) {
 		queue = manager.QueueRestart
 	}
 	if err := queue(ctx, systemd.AgentUnit); err != nil {
@@ -62,29 +57,6 @@ func Install(ctx context.Context, log *slog.Logger, manager *systemd.Client, opt
 	}
 	log.Info("queued " + systemd.AgentUnit + "; follow it with bootagent status --wait")
 	return nil
-}
-
-func placeBinary(log *slog.Logger) (path string, changed bool, err error) {
-	self, err := os.Executable()
-	if err != nil {
-		return "", false, fmt.Errorf("find this program: %w", err)
-	}
-	if slices.Contains([]string{usualPath, packagePath, readOnlyRootPath}, self) {
-		return self, false, nil
-	}
-	path = usualPath
-	if mount, err := mounts.Holding(filepath.Dir(path)); err == nil && (mounts.HasOption(mount, "ro") || mounts.HasOption(mount, "noexec")) {
-		path = readOnlyRootPath
-	}
-	if err := mounts.CheckExecutable(path); err != nil {
-		return "", false, err
-	}
-	content, err := os.ReadFile(self)
-	if err != nil {
-		return "", false, err
-	}
-	changed, err = place(log, path, content, 0o755)
-	return path, changed, err
 }
 
 func place(log *slog.Logger, path string, content []byte, mode os.FileMode) (changed bool, err error) {

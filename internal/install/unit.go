@@ -32,3 +32,20 @@ func Unit(command []string, stateDir string) ([]byte, error) {
 	file.Install.Add("WantedBy", systemd.Raw("multi-user.target"))
 	return file.Render()
 }
+
+// DefaultStateDir is the state directory where no flag names another.
+const DefaultStateDir = "/var/lib/bootagent"
+
+// PackagedUnit renders the unit that the deb and the rpm hold.
+func PackagedUnit() ([]byte, error) { return Unit(packagedCommand(), DefaultStateDir) }
+
+func packagedCommand() []string { return []string{packagePath, "run"} }
+
+// override renders a drop-in that gives the packaged unit another command line.
+func override(command []string, stateDir string) ([]byte, error) {
+	var file systemd.File
+	file.Unit.Add("RequiresMountsFor", systemd.Words(stateDir))
+	file.Service.Add("ExecStart", systemd.Raw(""))
+	file.Service.Add("ExecStart", systemd.Command(command...))
+	return file.Render()
+}

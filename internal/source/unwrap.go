@@ -17,6 +17,9 @@ const (
 	maxDepth   = 8
 )
 
+// ErrNoConfigPart reports a MIME document whose parts are all for other programs.
+var ErrNoConfigPart = errors.New("none of its MIME parts has the type " + configType)
+
 var gzipMagic = []byte{0x1f, 0x8b}
 
 // unwrapper opens gzip, base64 and MIME, in any order.
@@ -28,7 +31,7 @@ func unwrap(stored []byte) ([]byte, error) {
 	case err != nil:
 		return nil, err
 	case len(configs) == 0:
-		return nil, errors.New("none of its MIME parts has the type " + configType)
+		return nil, ErrNoConfigPart
 	case len(configs) > 1:
 		return nil, fmt.Errorf("%d of its MIME parts have the type %s; merge them, or pass each with its own --config", len(configs), configType)
 	case len(configs[0]) > MaxSize:

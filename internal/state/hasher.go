@@ -14,6 +14,9 @@ type Hasher struct {
 	key func() []byte
 }
 
+// KeyKind is the kind of the key's record.
+const KeyKind = "agent"
+
 type keyRecord struct {
 	Key []byte `json:"key"`
 }
@@ -21,11 +24,11 @@ type keyRecord struct {
 // Hasher loads this machine's key. If there is none it makes one, and saves it when keep is set.
 func (s *Store) Hasher(keep bool) (Hasher, error) {
 	var record keyRecord
-	found, err := s.Load("agent", "hash-key", &record)
+	found, err := s.Load(KeyKind, "hash-key", &record)
 	if err == nil && !found {
 		record.Key = []byte(rand.Text())
 		if keep {
-			err = s.Save("agent", "hash-key", record)
+			err = s.Save(KeyKind, "hash-key", record)
 		}
 	}
 	return Hasher{key: func() []byte { return record.Key }}, err
@@ -39,4 +42,9 @@ func (h Hasher) Sum(parts ...string) string {
 		mac.Write([]byte(part))
 	}
 	return hex.EncodeToString(mac.Sum(nil)[:16])
+}
+
+// PublicSum is Sum without the key, for parts that hold no secret. It stays valid in an image, which has no key.
+func PublicSum(parts ...string) string {
+	return Hasher{key: func() []byte { return nil }}.Sum(parts...)
 }

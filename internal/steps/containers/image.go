@@ -63,6 +63,14 @@ type imageStep struct {
 	firstTry time.Time
 }
 
+// Baking leaves out an image that is never pulled: something that is not baked must load it.
+func (s *imageStep) Baking() bootstrap.Baking {
+	if s.PullPolicy == "never" {
+		return bootstrap.NotBaked
+	}
+	return bootstrap.Baked
+}
+
 func (s *imageStep) Links(links *bootstrap.Links) {
 	links.Needs(bootstrap.Docker)
 	links.Follows(bootstrap.Network)

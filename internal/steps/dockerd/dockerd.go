@@ -53,6 +53,8 @@ func Section(machine Machine) bootstrap.Section {
 		Name:   "docker",
 		Doc:    "The Docker daemon's settings. They come into force by a reload where that is enough, and otherwise by one restart.",
 		Single: true,
+
+		ImageRecords: []string{recordKind},
 		Implied: func(graph *bootstrap.Graph) bootstrap.Step {
 			isNeeded := graph.MightNeed(bootstrap.Docker)
 			if !isNeeded && !graph.MightProvide(bootstrap.Network) && !graph.MightMount(defaultDataRoot) && !graph.MightMount(containerdRoot) {
@@ -74,6 +76,8 @@ type step struct {
 	isNeeded bool
 	refused  *atomic.Pointer[refusal]
 }
+
+func (*step) Baking() bootstrap.Baking { return bootstrap.BakedIfNeeded }
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Docker)

@@ -10,6 +10,7 @@ import (
 	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/secrets"
+	"bootagent/internal/state"
 )
 
 // environmentPath holds the proxy, whose password a unit file must not.
@@ -53,7 +54,7 @@ func (s *step) networkFiles(task *bootstrap.Task) ([]startFile, error) {
 	}
 	if route := s.Web.Route(); route.CABundle != "" {
 		// The daemon reads its CAs once, so a change of them must change this file.
-		variables["SSL_CERT_FILE"], variables["BOOTAGENT_CA_REVISION"] = route.CABundle, task.Hasher.Sum(route.PrivateCAs)
+		variables["SSL_CERT_FILE"], variables["BOOTAGENT_CA_REVISION"] = route.CABundle, state.PublicSum(route.PrivateCAs)
 	}
 	if len(variables) == 0 {
 		return files, nil
@@ -77,6 +78,10 @@ func (f startFile) isCurrent() (bool, error) {
 func (f startFile) write(task *bootstrap.Task) error {
 	if f.content.IsEmpty() {
 		return task.Change("remove "+f.path, func() error { return os.Remove(f.path) })
+	}
+	// Only a proxy's URL with a password in it is private.
+	if err := task.MarkFile(f.path, f.content.IsSecret() && strings.Contains(f.content.Reveal(), "@")); err != nil {
+		return err
 	}
 	_, err := task.WriteFile(f.path, f.content, atomicfile.Attributes{Mode: f.mode})
 	return err

@@ -22,6 +22,8 @@ func Section(fetcher *fetch.Fetcher) bootstrap.Section {
 	return bootstrap.Define(bootstrap.Section{
 		Name: sectionName,
 		Doc:  "Files and archives to fetch, verify and put in place.",
+
+		ImageRecords: []string{sectionName},
 	}, func(name string, spec Spec) bootstrap.Step { return &step{name: name, spec: spec, fetcher: fetcher} })
 }
 
@@ -46,6 +48,8 @@ type job struct {
 	// source fingerprints the parts of the spec that decide what lands on the disk.
 	source string
 }
+
+func (*step) Baking() bootstrap.Baking { return bootstrap.Baked }
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Writes(s.spec.Path)

@@ -3,16 +3,19 @@ package downloads
 import (
 	"fmt"
 	"os"
+	"slices"
 
 	"bootagent/internal/fetch/digest"
 	"bootagent/internal/fetch/tree"
 	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/secrets"
+	"bootagent/internal/state"
 )
 
 // record is what a step last put in place. It spares the next run the network and the reading,
 // and is never trusted further than the files on the disk bear it out.
 type record struct {
-	// Source is the job's source at that time. It is a keyed hash, since a URL may hold a secret.
+	// Source is the job's source at that time. It is a keyed hash if a URL that it covers holds a secret.
 	Source string `json:"source"`
 	Target string `json:"target"`
 
@@ -37,8 +40,16 @@ func (s *Spec) layout() string {
 	return fmt.Sprint(s.Decompress)
 }
 
+func (s *Spec) hasSecretURL() bool {
+	return slices.ContainsFunc(s.URLs, secrets.Value.IsSecret) || s.Checksums != nil && slices.ContainsFunc(s.Checksums.URLs, secrets.Value.IsSecret)
+}
+
 func (j *job) load() error {
-	j.source = j.task.Hasher.Sum(append(sourceOf(j.request, j.spec.Checksums), j.spec.layout())...)
+	sum := state.PublicSum // So that the record of a baked download holds on every VM.
+	if j.request.Digest == "" && j.spec.hasSecretURL() {
+		sum = j.task.Hasher.Sum
+	}
+	j.source = sum(append(sourceOf(j.request, j.spec.Checksums), j.spec.layout())...)
 	_, err := j.task.State.Load(sectionName, j.name, &j.record)
 	if j.record.Target != j.spec.target() {
 		j.record = record{}

@@ -35,6 +35,8 @@ type step struct {
 	*shared
 }
 
+func (*step) Baking() bootstrap.Baking { return bootstrap.BakedIfNeeded }
+
 func (s *step) Links(links *bootstrap.Links) {
 	links.NeedsOwner(s.Owner)
 	switch {
@@ -92,6 +94,9 @@ func (s *step) convergeFile(task *bootstrap.Task) error {
 		if err := mounts.CheckExecutable(string(s.Path)); err != nil {
 			return err
 		}
+	}
+	if err := task.MarkFile(string(s.Path), s.text().IsSecret()); err != nil {
+		return err
 	}
 	task.SetFingerprint(s.text().Reveal(), attributes.Mode.String(), string(s.Owner))
 	_, err = task.WriteFile(string(s.Path), s.text(), attributes)

@@ -38,6 +38,9 @@ func (s *step) convergeLine(task *bootstrap.Task) error {
 	if s.Line.IsSecret() || attributes.Mode&mode&0o004 == 0 {
 		wrap = secrets.New
 	}
+	if err := task.MarkLine(path, s.Line); err != nil {
+		return err
+	}
 	task.SetFingerprint(s.Line.Reveal())
 	_, err = task.WriteFile(path, wrap(withLine(string(current.Content), s.Line.Reveal(), s.Match)), attributes)
 	return err

@@ -52,6 +52,10 @@ func (s *step) convergeSet(task *bootstrap.Task) error {
 	if err := s.convergeDirectory(task); err != nil {
 		return err
 	}
+	isSecret := slices.ContainsFunc(files.children, func(c child) bool { return c.text.IsSecret() })
+	if err := errors.Join(task.MarkTree(files.path(slotA), isSecret), task.MarkTree(files.path(slotB), isSecret)); err != nil {
+		return err
+	}
 	diff, current, err := files.compare()
 	if err != nil {
 		return err

@@ -22,6 +22,8 @@ func Section(offline bool) bootstrap.Section {
 		Name:  "host",
 		Doc:   "Facts about the machine.",
 		Facts: []string{"arch", "machine", "name", "cpus", "os", "os_version", "os_codename"},
+
+		InstanceFacts: []string{"name", "cpus"},
 	}, func(string, struct{}) bootstrap.Step { return step{facts: facts, offline: offline} })
 }
 

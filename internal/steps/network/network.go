@@ -39,6 +39,8 @@ type proxyStep struct {
 	client *web.Client
 }
 
+func (*proxyStep) Baking() bootstrap.Baking { return bootstrap.BakedIfNeeded }
+
 func (*proxyStep) Links(links *bootstrap.Links) { links.Provides(bootstrap.Network) }
 
 func (s *proxyStep) Converge(_ context.Context, task *bootstrap.Task) (err error) {

@@ -20,6 +20,8 @@ type trustStep struct {
 	system system
 }
 
+func (*trustStep) Baking() bootstrap.Baking { return bootstrap.BakedIfNeeded }
+
 func (s *trustStep) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Network)
 	links.Writes(bundlePath)

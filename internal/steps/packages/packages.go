@@ -26,7 +26,8 @@ func Section(machine Machine) bootstrap.Section {
 		Name: "packages",
 		Doc:  "Packages to install with apt or dnf, and their repositories.",
 		// An image's own unattended upgrade can hold the lock for many minutes after the first boot.
-		Timeout: 15 * time.Minute,
+		Timeout:      15 * time.Minute,
+		ImageRecords: []string{unfinishedKind},
 	}, func(name string, spec Spec) bootstrap.Step {
 		return &step{Spec: spec, machine: machine, name: name, turn: turn}
 	})
@@ -44,6 +45,8 @@ type step struct {
 	name    string
 	turn    *semaphore.Weighted
 }
+
+func (*step) Baking() bootstrap.Baking { return bootstrap.Baked }
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Packages)

@@ -98,6 +98,9 @@ func (f *configFile) write(task *bootstrap.Task) error {
 	if toml.Unmarshal(f.read, &before) == nil && reflect.DeepEqual(before, after) {
 		content = f.read
 	}
+	if err := task.MarkFile(f.path, true); err != nil {
+		return err
+	}
 	old, statErr := os.Stat(f.path)
 	changed, err := task.WriteFile(f.path, secrets.New(string(content)), atomicfile.Attributes{Mode: 0o600})
 	if err != nil || !changed || task.DryRun || statErr != nil {

@@ -88,6 +88,9 @@ func findProgram(binary string) (string, error) {
 // prepareHost writes the system id, and makes the working directory.
 func (e *enrolment) prepareHost() error {
 	path := filepath.Join(filepath.Dir(e.record.ConfigPath), ".runner_system_id")
+	if err := e.task.MarkFile(path, true); err != nil {
+		return err
+	}
 	if _, err := e.task.WriteFile(path, secrets.Plain(systemID(e.record.Instance)), atomicfile.Attributes{Mode: 0o600}); err != nil {
 		return err
 	}

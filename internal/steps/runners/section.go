@@ -55,6 +55,7 @@ func Section(machine Machine) bootstrap.Section {
 		Name:  "runners",
 		Doc:   "CI runners, registered once and run as systemd units.",
 		Prune: gitlab.prune,
+		Clean: func(ctx context.Context, task *bootstrap.Task) error { return gitlab.prune(ctx, task, nil) },
 	}, func(name string, spec Spec) bootstrap.Step {
 		var runner Runner = gitlab.runner(name, spec)
 		return runner

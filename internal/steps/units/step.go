@@ -30,6 +30,9 @@ func Section(client *systemd.Client, prober *health.Prober, web *web.Client) boo
 				return isOurs && !slices.Contains(keep, entry)
 			})
 		},
+		Clean: func(ctx context.Context, task *bootstrap.Task) error {
+			return prune(ctx, client, task, func(_, id string) bool { return strings.HasPrefix(id, sectionName+".") })
+		},
 	}, func(name string, spec Spec) bootstrap.Step {
 		return &step{systemd: client, prober: prober, web: web, spec: spec, name: systemd.FullName(cmp.Or(string(spec.Name), name))}
 	})

@@ -22,6 +22,8 @@ type accountStep struct {
 	turn *semaphore.Weighted
 }
 
+func (*accountStep) Baking() bootstrap.Baking { return bootstrap.BakedIfNeeded }
+
 func (s *accountStep) Links(links *bootstrap.Links) {
 	if !s.isGroup() {
 		links.Owns(bootstrap.Account(string(s.Name)))

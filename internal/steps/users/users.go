@@ -21,9 +21,10 @@ func Section() bootstrap.Section {
 		Doc:  "The name and number of a users entry.",
 	}, func(entry string, spec Account) bootstrap.Step { return &accountStep{spec.named(entry), turn} })
 	return bootstrap.Define(bootstrap.Section{
-		Name:      "users",
-		Doc:       "Users and groups, with their membership, homes and SSH keys.",
-		Companion: &accounts,
+		Name:         "users",
+		Doc:          "Users and groups, with their membership, homes and SSH keys.",
+		Companion:    &accounts,
+		ImageRecords: []string{grantsKind, "uids", "gids"},
 	}, func(entry string, spec Spec) bootstrap.Step {
 		spec.Account = spec.named(entry)
 		return &userStep{spec, turn}
@@ -33,6 +34,14 @@ func Section() bootstrap.Section {
 type userStep struct {
 	Spec
 	turn *semaphore.Weighted
+}
+
+// Baking keeps SSH keys out of an image, where they would open every VM that is made from it.
+func (s *userStep) Baking() bootstrap.Baking {
+	if len(s.Keys) > 0 {
+		return bootstrap.NotBaked
+	}
+	return bootstrap.BakedIfNeeded
 }
 
 func (s *userStep) Links(links *bootstrap.Links) {

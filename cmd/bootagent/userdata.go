@@ -1,0 +1,149 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	"bootagent/internal/agent"
+	"bootagent/internal/source"
+	"bootagent/internal/userdata"
+)
+
+type userDataFlags struct {
+	urls             []string
+	digests          map[string]string
+	checksums, proxy string
+	baked, unchecked bool
+	encoding         userdata.Encoding
+}
+
+func userDataCommand(g *globals) *cobra.Command {
+	var f userDataFlags
+	command := &cobra.Command{
+		Use:   "user-data [source...]",
+		Short: "Print the cloud-config that delivers bootagent and a config to a VM",
+		Long: `Check a config, and print the cloud-config that delivers it and bootagent to a VM.
+
+A local layer goes into the user data. Any other, such as ssm:NAME, is only named there, and the VM reads it
+at each start. Sizes and warnings go to standard error. With --cloud aws or gcp, too large a result is an error.`,
+		Example: `  bootagent user-data bootagent.yaml --checksums dist/SHA256SUMS \
+      --url 'https://files.example.com/v1/bootagent-linux-{arch}' > user-data.yaml
+  bootagent user-data bootagent.yaml --baked --gzip --base64`,
+		RunE: func(command *cobra.Command, sources []string) error {
+			g.configs = append(g.configs, sources...)
+			document, err := f.document()
+			if err != nil {
+				return &agent.InputError{Err: err}
+			}
+			if document.Layers, err = f.layers(command.Context(), g, command.ErrOrStderr()); err != nil {
+				return err
+			}
+			return f.print(command, document.Render(), g.cloud)
+		},
+	}
+	flags := command.Flags()
+	flags.StringArrayVar(&f.urls, "url", nil, "`URL` of the binary, where {arch} stands for amd64 or arm64; repeat it to add mirrors")
+	flags.StringVar(&f.checksums, "checksums", "", "the SHA256SUMS `file` of make dist")
+	flags.StringToStringVar(&f.digests, "sha256", nil, "the binary's digest, as `ARCH=DIGEST`; may be repeated")
+	flags.StringVar(&f.proxy, "proxy", "", "`URL` of a proxy for the download of the binary")
+	flags.BoolVar(&f.baked, "baked", false, "the image has bootagent, so deliver only the config")
+	flags.BoolVar(&f.unchecked, "no-validate", false, "do not check the config, as when only the VM can read one of its layers")
+	flags.BoolVar(&f.encoding.Gzip, "gzip", false, "compress the result")
+	flags.BoolVar(&f.encoding.Base64, "base64", false, "encode the result as base64")
+	command.MarkFlagsMutuallyExclusive("checksums", "sha256", "baked")
+	command.MarkFlagsMutuallyExclusive("url", "baked")
+	command.MarkFlagsMutuallyExclusive("proxy", "baked")
+	return command
+}
+
+func (f userDataFlags) document() (document userdata.Document, err error) {
+	if f.encoding.Gzip && !f.encoding.Base64 && term.IsTerminal(int(os.Stdout.Fd())) {
+		return document, errors.New("--gzip prints binary data; send it to a file, or add --base64")
+	}
+	if f.baked {
+		return document, nil
+	}
+	if f.checksums != "" {
+		sums, err := os.ReadFile(f.checksums)
+		if err == nil {
+			f.digests, err = userdata.DigestsIn(sums)
+		}
+		if err != nil {
+			return document, fmt.Errorf("--checksums: %w", err)
+		}
+	}
+	if err := userdata.CheckURL(f.proxy); f.proxy != "" && err != nil {
+		return document, errors.New("--proxy must be a URL such as http://proxy.internal:3128")
+	}
+	document.Proxy = f.proxy
+	document.Binaries, err = userdata.Binaries(f.urls, f.digests)
+	return document, err
+}
+
+func (f userDataFlags) layers(ctx context.Context, g *globals, warnings io.Writer) (layers []userdata.Layer, _ error) {
+	if len(g.configs) == 0 {
+		return nil, &agent.InputError{Err: errors.New("name the config to deliver, as in bootagent user-data bootagent.yaml")}
+	}
+	m := g.machine()
+	m.offline = true
+	loader := g.agent(m).Config
+	loader.Timeout = interactiveTimeout
+	var read []agent.Layer
+	for _, name := range g.configs {
+		isLocal := slices.Contains([]string{"", "file", "env"}, source.Ref(name).Scheme())
+		if !isLocal {
+			layers = append(layers, userdata.Layer{Source: name})
+			if f.unchecked {
+				continue
+			}
+		}
+		layer, err := loader.ReadLayer(ctx, g.log, name)
+		if err != nil && !isLocal {
+			return nil, fmt.Errorf("%w; if only the VM can read it, pass --no-validate", err)
+		} else if err != nil {
+			return nil, err
+		}
+		if read = append(read, layer); isLocal {
+			layers = append(layers, userdata.Layer{Content: string(layer.Content)})
+			for _, fault := range userdata.LiteralSecrets(layer.Name, layer.Content) {
+				fmt.Fprintf(warnings, "%s: warning: %s\n", fault.Position, fault.Message)
+			}
+		}
+	}
+	for _, text := range slices.Concat(f.urls, g.configs, []string{f.proxy}) {
+		if what := userdata.LooksSecret(text); what != "" {
+			fmt.Fprintf(warnings, "warning: an argument looks like %s, and user data is no secret store\n", what)
+		}
+	}
+	if f.unchecked {
+		return layers, nil
+	}
+	return layers, loader.Check(g.log, read)
+}
+
+func (f userDataFlags) print(command *cobra.Command, document []byte, cloud string) error {
+	sizes := f.encoding.Sizes(document, cloud)
+	advice := "add --gzip, or keep the config in a store and name it, as in s3://BUCKET/bootagent.yaml"
+	if f.encoding.Gzip {
+		advice = "keep the config in a store and name it, as in s3://BUCKET/bootagent.yaml"
+	}
+	if !slices.ContainsFunc(sizes, userdata.Size.Fits) {
+		return &agent.InputError{Err: fmt.Errorf("the user data is too large, at %s; %s", sizes[len(sizes)-1], advice)}
+	}
+	for _, size := range sizes {
+		if size.Fits() {
+			fmt.Fprintf(command.ErrOrStderr(), "size: %s\n", size)
+		} else {
+			fmt.Fprintf(command.ErrOrStderr(), "warning: too large, at %s; %s\n", size, advice)
+		}
+	}
+	_, err := command.OutOrStdout().Write(f.encoding.Encode(document))
+	return err
+}

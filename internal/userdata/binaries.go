@@ -1,0 +1,78 @@
+package userdata
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"bootagent/internal/fetch/checksums"
+	"bootagent/internal/fetch/digest"
+)
+
+const archMark = "{arch}"
+
+var architectures = []string{"amd64", "arm64"}
+
+// Binary is one place to fetch bootagent from.
+type Binary struct{ Arch, SHA256, URL string }
+
+// Binaries pairs each architecture's digest with every URL, in which {arch} stands for it.
+func Binaries(urls []string, digests map[string]string) (binaries []Binary, _ error) {
+	if len(urls) == 0 || len(digests) == 0 {
+		return nil, errors.New("say where the VM gets bootagent: --url with --checksums or --sha256, or --baked if its image has it")
+	}
+	for _, arch := range slices.Sorted(maps.Keys(digests)) {
+		if !slices.Contains(architectures, arch) {
+			return nil, errors.New("--sha256 takes amd64=DIGEST and arm64=DIGEST")
+		}
+		if _, err := digest.SHA256.Parse(digests[arch]); err != nil {
+			return nil, fmt.Errorf("--sha256 for %s: %w", arch, err)
+		}
+		for _, text := range urls {
+			if len(digests) > 1 && !strings.Contains(text, archMark) {
+				return nil, errors.New("one URL cannot serve two architectures; put " + archMark + " in --url, or give one --sha256")
+			}
+			text = strings.ReplaceAll(text, archMark, arch)
+			if err := CheckURL(text); err != nil {
+				return nil, fmt.Errorf("--url %w", err)
+			}
+			binaries = append(binaries, Binary{Arch: arch, SHA256: strings.ToLower(digests[arch]), URL: text})
+		}
+	}
+	return binaries, nil
+}
+
+var plainURL = regexp.MustCompile(`^https?://[!-z|~]+$`)
+
+// CheckURL accepts what curl and wget can fetch. Plain HTTP will do, since the digest is checked.
+func CheckURL(text string) error {
+	if strings.HasPrefix(text, "s3://") || strings.HasPrefix(text, "gs://") {
+		return errors.New("must be the object's https:// address: before bootagent is there, nothing can sign a request")
+	}
+	if parsed, err := url.Parse(text); err != nil || parsed.Host == "" || !plainURL.MatchString(text) {
+		return errors.New("must be an http:// or https:// URL in ASCII, without spaces, and with no braces but " + archMark)
+	}
+	return nil
+}
+
+// DigestsIn reads each architecture's digest from the SHA256SUMS of make dist.
+func DigestsIn(sums []byte) (map[string]string, error) {
+	list, digests := checksums.Parse(sums), map[string]string{}
+	var missing error
+	for _, arch := range architectures {
+		sum, err := list.Find([]string{"bootagent-linux-" + arch})
+		if err != nil {
+			missing = errors.Join(missing, err)
+		} else if hex, ok := strings.CutPrefix(string(sum), "sha256:"); ok {
+			digests[arch] = hex
+		}
+	}
+	if len(digests) == 0 {
+		return nil, errors.Join(errors.New("it has no sha256 of bootagent-linux-amd64 or bootagent-linux-arm64"), missing)
+	}
+	return digests, nil
+}

@@ -1,0 +1,39 @@
+# Renders the same bytes as `bootagent user-data`.
+
+terraform {
+  required_version = ">= 1.3"
+}
+
+locals {
+  vars_path = "/etc/bootagent/config.d/01-user-data.yaml"
+  stub_path = "/etc/bootagent/install.sh"
+  has_vars  = length(var.vars) > 0
+
+  files = [for file in [
+    { path = "/etc/bootagent/config.yaml", content = var.config },
+    { path = local.vars_path, content = local.has_vars ? jsonencode({ vars = var.vars }) : null },
+    {
+      path    = "/etc/bootagent/sources"
+      content = var.config_source == null ? null : "${var.config_source}\n${local.has_vars ? "${local.vars_path}\n" : ""}"
+    },
+    # A checkout on Windows may have changed the line ends.
+    { path = local.stub_path, content = var.baked ? null : replace(file("${path.module}/install.sh"), "\r", "") },
+  ] : file if file.content != null]
+
+  # Only plain ASCII comes back from a block scalar byte for byte in every YAML parser.
+  entries = [for file in local.files : format(
+    "- path: %s\n  permissions: \"0600\"\n%s\n",
+    file.path,
+    length(regexall("^[!-~][\\t\\n -~]*$", file.content)) > 0
+    ? "  content: |${endswith(file.content, "\n") ? "+" : "-"}\n    ${replace(trimsuffix(file.content, "\n"), "\n", "\n    ")}"
+    : "  encoding: b64\n  content: \"${base64encode(file.content)}\""
+  )]
+
+  command = var.baked ? ["bootagent", "install"] : concat(
+    var.proxy == null ? [] : ["env", "http_proxy=${var.proxy}", "https_proxy=${var.proxy}"],
+    ["sh", local.stub_path],
+    flatten([for arch, sum in var.sha256 : [for url in var.urls : "${arch},${lower(sum)},${replace(url, "{arch}", arch)}"]]),
+  )
+
+  user_data = "#cloud-config\nwrite_files:\n${join("", local.entries)}runcmd:\n- - ${join("\n  - ", [for word in local.command : jsonencode(word)])}\n"
+}

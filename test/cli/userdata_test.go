@@ -1,0 +1,84 @@
+package cli
+
+import (
+	"crypto/rand"
+	"encoding/base64"
+	"net/http/httptest"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/test/standin/aws"
+)
+
+func userDataSandbox(t *testing.T) *sandbox {
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\n")
+	s.write("SHA256SUMS", strings.Repeat("a", 64)+"  bootagent-linux-amd64\n"+strings.Repeat("b", 64)+"  bootagent-linux-arm64\n")
+	return s
+}
+
+func TestUserDataNamesEachMirrorAndWarnsOfSecrets(t *testing.T) {
+	t.Parallel()
+	s := userDataSandbox(t)
+	s.write("more.yaml", "vars:\n  db_password: hunter22\n")
+	r := s.mustRun("user-data", "more.yaml", "--checksums", "SHA256SUMS", "--url", "https://one.test/{arch}", "--url", "https://two.test/b-{arch}")
+	assert.Contains(t, r.stdout, `"amd64,`+strings.Repeat("a", 64)+`,https://one.test/amd64"`)
+	assert.Contains(t, r.stdout, `"arm64,`+strings.Repeat("b", 64)+`,https://two.test/b-arm64"`)
+	assert.Contains(t, r.stderr, "more.yaml:2:16: warning: vars.db_password looks like a literal secret")
+	assert.NotContains(t, r.stderr, "hunter22")
+	assert.Contains(t, r.stderr, "of the 16384 bytes that EC2 takes")
+}
+
+func TestUserDataRefusesBadInput(t *testing.T) {
+	t.Parallel()
+	s := userDataSandbox(t)
+	s.write("bad.yaml", "flies: {}\n")
+	for args, want := range map[string]string{
+		"":                 "--url with --checksums",
+		"--baked bad.yaml": "bad.yaml:1:1: unknown section",
+		"--checksums SHA256SUMS --url https://one.test/b":           "put {arch} in --url",
+		"--checksums SHA256SUMS --url s3://bucket/{arch}":           "https:// address",
+		"--checksums SHA256SUMS --url https://a.test/{ARCH}/{arch}": "no braces but {arch}",
+		"--checksums config.yaml --url https://a.test/{arch}":       "no sha256 of bootagent-linux-amd64",
+		"--sha256 amd64=abc --url https://one.test/b":               "--sha256 for amd64",
+		"--sha256 x86_64=abc --url https://one.test/b":              "takes amd64=DIGEST",
+	} {
+		r := s.run(append([]string{"user-data"}, strings.Fields(args)...)...)
+		assert.Equal(t, 2, r.code, args)
+		assert.Contains(t, r.stderr, want, args)
+		assert.Empty(t, r.stdout, args)
+	}
+}
+
+func TestUserDataAgainstTheLimit(t *testing.T) {
+	t.Parallel()
+	s := userDataSandbox(t)
+	s.write("config.yaml", "version: 1\n"+strings.Repeat("# padding\n", 2000))
+	r := s.run("user-data", "--baked", "--cloud", "aws")
+	assert.Equal(t, 2, r.code)
+	assert.Contains(t, r.stderr, "add --gzip")
+	assert.Contains(t, s.mustRun("user-data", "--baked").stderr, "warning: too large")
+
+	packed, err := base64.StdEncoding.DecodeString(s.mustRun("user-data", "--baked", "--cloud", "aws", "--gzip", "--base64").stdout)
+	require.NoError(t, err)
+	assert.Equal(t, s.mustRun("user-data", "--baked", "--gzip").stdout, string(packed))
+	assert.Less(t, len(packed), 1000)
+}
+
+func TestUserDataOnlyNamesALayerFromAStore(t *testing.T) {
+	t.Parallel()
+	s, api, private := userDataSandbox(t), aws.NewAPI(), rand.Text()
+	server := httptest.NewServer(api)
+	defer server.Close()
+	s.env = append(s.env, "AWS_ENDPOINT_URL="+server.URL, "AWS_REGION="+aws.Region, "AWS_ACCESS_KEY_ID="+aws.AccessKeyID, "AWS_SECRET_ACCESS_KEY="+aws.SecretAccessKey)
+	api.SetParameter("/app/config", "vars: {a: "+private+"}")
+	out := s.mustRun("user-data", "--baked", "ssm:/app/config").stdout
+	assert.Contains(t, out, "    /etc/bootagent/config.yaml\n    ssm:/app/config\n")
+	assert.NotContains(t, out, private)
+
+	assert.Contains(t, s.run("user-data", "--baked", "ssm:/app/absent").stderr, "--no-validate")
+	assert.Contains(t, s.mustRun("user-data", "--baked", "--no-validate", "ssm:/app/absent").stdout, "ssm:/app/absent")
+}

@@ -1,0 +1,176 @@
+package host_test
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"regexp"
+	"runtime"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v4"
+
+	"bootagent/test/standin/fault"
+	"bootagent/test/testhost"
+)
+
+func deliveryConfig(content string) string {
+	return "version: 1\nfiles: {mark: {path: /var/lib/mark, content: " + content + "}}\n"
+}
+
+// deliveryCloudConfig does what cloud-init would with the output of user-data, except that it returns the command.
+func deliveryCloudConfig(t *testing.T, h *testhost.Host, config string, flags ...string) (command []string) {
+	binary, err := testhost.ProgramPath("bootagent")
+	require.NoError(t, err)
+	generate := exec.Command(binary, append([]string{"user-data", "--cloud=none", "-"}, flags...)...)
+	generate.Stdin, generate.Env = strings.NewReader(config), []string{}
+	out, err := generate.Output()
+	require.NoError(t, err)
+	var document struct {
+		Files    []struct{ Path, Content string } `yaml:"write_files"`
+		Commands [][]string                       `yaml:"runcmd"`
+	}
+	require.NoError(t, yaml.Unmarshal(out, &document))
+	for _, file := range document.Files {
+		h.Deliver(file.Path, file.Content, 0o600)
+	}
+	return document.Commands[0]
+}
+
+// deliveryLendCurl copies this machine's curl, which fits since a host is of the same release.
+func deliveryLendCurl(t *testing.T, h *testhost.Host) {
+	libraries, err := exec.Command("ldd", "/usr/bin/curl").Output()
+	require.NoError(t, err)
+	for _, path := range append(regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1), "/usr/bin/curl") {
+		if !h.Exists(path) {
+			content, err := os.ReadFile(path)
+			require.NoError(t, err)
+			h.WriteImageFile(path, string(content), 0o755)
+		}
+	}
+}
+
+func TestDeliveryStubOutlastsABadServer(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	deliveryLendCurl(t, h)
+	origin, path := h.UseOrigin(), "/bootagent-"+runtime.GOARCH
+	digest := origin.Put(path, h.Program("bootagent"))
+	origin.Put("/wrong"+path, []byte("#!/bin/sh\ntouch /ran-unverified\n"))
+	origin.Faults.Times(1, fault.Path(path), fault.HTML())
+	origin.Faults.Times(1, fault.Path(path), fault.CutAt(4096))
+	stub := deliveryCloudConfig(t, h, deliveryConfig("one"), "--sha256", runtime.GOARCH+"="+digest,
+		"--url", origin.URL+"/wrong/bootagent-{arch}", "--url", origin.URL+"/bootagent-{arch}?key=a,b&c=[private]")
+
+	// The agent's unit cannot start until the one that runs the stub has ended, as with bootcmd.
+	h.WriteFile("/etc/systemd/system/early.service", "[Unit]\nBefore=network-online.target\n[Service]\nType=oneshot\nExecStart='"+strings.Join(stub, "' '")+"'\n", 0o644)
+	h.MustRun("systemctl", "start", "early")
+	h.WaitState("ready")
+	assert.Equal(t, "one", h.ReadFile("/var/lib/mark"))
+	assert.False(t, h.Exists("/ran-unverified"))
+	assert.Contains(t, h.Journal("-u", "early"), "gave no file with the sha256 "+digest)
+	assert.NotContains(t, h.Journal("-u", "early", "--grep", "gave no file"), "private")
+
+	requests, pid := origin.Requests(path)+origin.Requests("/wrong"+path), h.Sh("systemctl show -P MainPID bootagent")
+	h.MustRun(stub...)
+	assert.Equal(t, requests, origin.Requests(path)+origin.Requests("/wrong"+path))
+	assert.Equal(t, pid, h.Sh("systemctl show -P MainPID bootagent"))
+
+	h.Sh("cp " + testhost.AgentPath + " /root/b && echo >>/root/b && mv /root/b " + testhost.AgentPath + " && bootagent install")
+	h.Eventually("a new binary to be started", func() bool { return h.Sh("systemctl show -P MainPID bootagent") != pid })
+
+	other := h.Run("sh", stub[1], "riscv64,"+digest+","+origin.URL+path)
+	assert.Equal(t, 1, other.Code)
+	assert.Contains(t, other.Stderr, "no binary is named for "+runtime.GOARCH)
+
+	h.WriteFile("/root/quick/sleep", "#!/bin/sh\n", 0o755)
+	hopeless := h.Run("env", "PATH=/root/quick:/usr/bin", "sh", stub[1], runtime.GOARCH+","+digest+","+origin.URL+"/wrong"+path)
+	assert.Equal(t, 1, hopeless.Code)
+	assert.Contains(t, hopeless.Stderr, "giving up")
+	assert.Equal(t, "bootagent", h.Sh("ls -A /usr/local/bin"))
+}
+
+func TestDeliveryStubAtEveryBootOfCOS(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{COS: true})
+	deliveryLendCurl(t, h)
+	origin := h.UseOrigin()
+	digest := origin.Put("/bootagent", h.Program("bootagent"))
+	stub := deliveryCloudConfig(t, h, deliveryConfig("one"), "--sha256", runtime.GOARCH+"="+digest, "--url", origin.URL+"/bootagent")
+	h.MustRun(stub...)
+	h.WaitState("ready")
+	assert.Contains(t, h.Sh("systemctl cat bootagent"), "/var/lib/google/bootagent/bootagent")
+
+	h.Reboot()
+	require.False(t, h.Exists("/etc/systemd/system/bootagent.service"))
+	h.Eventually("the user data's files", func() bool { return h.Sh("systemctl show -P ExecMainExitTimestampMonotonic user-data") != "0" })
+	h.MustRun(stub...)
+	h.WaitState("ready")
+	assert.Equal(t, 1, origin.Requests("/bootagent"))
+}
+
+func deliveryAwaitQuietExit(t *testing.T, h *testhost.Host) {
+	h.Eventually("the agent to exit", func() bool { return h.Sh("systemctl show -P ActiveState bootagent") != "active" })
+	assert.Equal(t, "success", h.Sh("systemctl show -P Result bootagent"))
+	assert.Empty(t, h.Journal("-q", "-u", "bootagent", "-p", "warning"))
+	assert.False(t, h.Exists("/run/bootagent/status.json"))
+}
+
+func TestDeliveryFindsItsConfigOnEC2(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	cloud := h.UseAWS()
+	h.InstallProgram("bootagent")
+	h.MustRun("bootagent", "install", "--no-start")
+	assert.Equal(t, "inactive", h.Sh("systemctl show -P ActiveState bootagent"))
+	const multipart = "Content-Type: multipart/mixed; boundary=B\nMIME-Version: 1.0\n\n--B\nContent-Type: %s\n\n%s\n--B--\n"
+	for _, foreign := range []string{"", "#!/bin/sh\ntrue\n", fmt.Sprintf(multipart, "text/x-shellscript", "true")} {
+		if foreign != "" {
+			cloud.IMDS.SetUserData([]byte(foreign))
+		}
+		h.MustRun("systemctl", "start", "bootagent")
+		deliveryAwaitQuietExit(t, h)
+	}
+
+	cloud.IMDS.SetUserData([]byte("version: 1\nfiles: [\n"))
+	assert.Contains(t, h.Apply().Stderr, "user-data:")
+	cloud.IMDS.SetUserData(fmt.Appendf(nil, multipart, "application/x-bootagent", deliveryConfig("part")))
+	h.MustApply()
+	assert.Equal(t, "part", h.ReadFile("/var/lib/mark"))
+
+	// cloud-init is at work, and writes the config only after the agent has started.
+	cloud.IMDS.SetUserData([]byte("#cloud-config\n"))
+	cloud.SetParameter("/layer", "files: {mark: {content: layered}}")
+	h.WriteFile("/run/cloud-init/status.json", "{}", 0o644)
+	reads := cloud.IMDS.Requests("/latest/user-data")
+	h.MustRun("systemctl", "start", "bootagent")
+	h.Eventually("the agent to look", func() bool { return cloud.IMDS.Requests("/latest/user-data") > reads })
+	deliveryCloudConfig(t, h, deliveryConfig("late"), "--baked", "--no-validate", "ssm:/layer")
+	h.Eventually("the config to be applied", func() bool { return h.ReadFile("/var/lib/mark") == "layered" })
+}
+
+func TestDeliveryFindsItsConfigOnGCE(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	cloud := h.UseGCP()
+	h.InstallProgram("bootagent")
+	assert.Equal(t, 2, h.Apply().Code)
+	for _, key := range []string{"user-data", "bootagent-config"} {
+		cloud.Metadata.SetAttribute(key, deliveryConfig(key))
+		h.MustApply()
+		assert.Equal(t, key, h.ReadFile("/var/lib/mark"))
+	}
+	h.Configure(deliveryConfig("disk"))
+	h.MustApply()
+	assert.Equal(t, "disk", h.ReadFile("/var/lib/mark"))
+
+	h.WriteFile("/etc/systemd/system/bootagent.service", "[Service]\nExecStart=/bin/true\n", 0o644)
+	assert.Contains(t, h.Run("bootagent", "install").Stderr, "bootagent did not write it")
+	h.Sh("rm /etc/systemd/system/bootagent.service; systemctl mask bootagent; systemd-run --unit by-hand bootagent run")
+	assert.Contains(t, h.Run("bootagent", "install").Stderr, "systemctl unmask")
+	h.Eventually("the other agent", func() bool { return strings.Contains(h.Journal("-u", "by-hand"), "ready after") })
+	assert.Contains(t, h.Run("bootagent", "clean").Stderr, "stop it first")
+}
