@@ -11,12 +11,7 @@ import (
 // journal if the test fails. Without root it skips the test, or with CI=true fails it.
 func New(t testing.TB, options Options) *Host {
 	t.Helper()
-	if err := needRoot(); err != nil {
-		if os.Getenv("CI") == "true" {
-			t.Fatal(err)
-		}
-		t.Skip(err)
-	}
+	NeedRoot(t)
 	h := &Host{t: t}
 	t.Cleanup(func() {
 		if err := h.close(); err != nil {
@@ -30,6 +25,17 @@ func New(t testing.TB, options Options) *Host {
 	})
 	h.open(options)
 	return h
+}
+
+// NeedRoot is New's check, for a test whose hosts come from With.
+func NeedRoot(t testing.TB) {
+	t.Helper()
+	if err := needRoot(); err != nil {
+		if os.Getenv("CI") == "true" {
+			t.Fatal(err)
+		}
+		t.Skip(err)
+	}
 }
 
 // With is New for a plain program: it boots a host, calls use and removes the
