@@ -13,7 +13,7 @@ CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bootagent
 LINT_VERSION := v2.15.0
 LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 
-.PHONY: build demo docs lint test test-survival
+.PHONY: bench build demo docs lint test test-survival
 
 build:
 	go build -ldflags '$(LDFLAGS)' -o bin/bootagent ./cmd/bootagent
@@ -31,6 +31,10 @@ test: build
 test-survival: build
 	BOOTAGENT_BIN=$(CURDIR)/bin/bootagent SEEDS=$(or $(SEEDS),200) go test -count=1 -timeout 3h -parallel 8 -v \
 		-run 'TestACrashAtAnyPoint|TestBootsSucceedWhen' ./test/host
+
+# ARGS names measures and flags: ARGS=fetch, ARGS=-write, ARGS=-h.
+bench: build
+	@scripts/bench.sh $(ARGS)
 
 docs: build
 	bin/bootagent schema > docs/bootagent.schema.json

@@ -1,0 +1,93 @@
+package main
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+// A busy machine only makes the link slower, so these bounds hold under any load.
+func TestLinkIsNeverFasterThanItsModel(t *testing.T) {
+	const size = 4 * mb
+	files := &origin{dir: t.TempDir()}
+	file, err := files.put("file", noise("file", size))
+	require.NoError(t, err)
+	streamed := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.Copy(w, noise("file", size)) })
+
+	for _, handler := range []http.Handler{files, streamed} {
+		server := httptest.NewServer((&link{}).before(handler))
+		defer server.Close()
+		for connections, least := range map[int]float64{1: 0.03 + 0.08, 10: 0.03 + 0.2} {
+			var all sync.WaitGroup
+			start := time.Now()
+			for range connections {
+				all.Go(func() {
+					if response, err := http.Get(server.URL + "/file"); assert.NoError(t, err) {
+						defer response.Body.Close()
+						digest, _ := digestOf(response.Body)
+						assert.Equal(t, file.sha256, digest)
+					}
+				})
+			}
+			all.Wait()
+			assert.GreaterOrEqual(t, time.Since(start).Seconds(), least)
+		}
+	}
+	assert.InDelta(t, 0.99, floor(192*mb), 1e-9)
+}
+
+func TestAMissedTargetIsReportedAsMissed(t *testing.T) {
+	var r report
+	r.add("a", 1.2, atMost(1.2, "%s×"), "")
+	r.add("b", 1.25, atMost(1.2, "%s×"), "%d ms", 7)
+	r.add("c", 2.5, atLeast(3, "%s%%"), "")
+	r.add("d", 30.26, atLeast(3, "%s%%"), "")
+	assert.Equal(t, `| Measure | Measured | Target | Result |
+|---|---|---|---|
+| a | 1.20× | at most 1.2× | met |
+| b | 1.25× (7 ms) | at most 1.2× | **missed** |
+| c | 2.50% | at least 3% | **missed** |
+| d | 30.3% | at least 3% | met |
+`, r.markdown())
+}
+
+func TestOnlyThePagesResultsAreRewritten(t *testing.T) {
+	rewritten, err := replaceResults("above\n"+resultsBegin+"old\n"+resultsEnd+"below\n", "new\n")
+	require.NoError(t, err)
+	assert.Equal(t, "above\n"+resultsBegin+"\nnew\n\n"+resultsEnd+"below\n", rewritten)
+
+	_, err = replaceResults("above\n"+resultsBegin+"below\n", "new\n")
+	assert.Error(t, err)
+
+	page, err := os.ReadFile("../../" + pagePath)
+	require.NoError(t, err)
+	_, err = replaceResults(string(page), "")
+	assert.NoError(t, err)
+}
+
+func TestCriticalPathIsTheLongestChain(t *testing.T) {
+	var status graphStatus
+	require.NoError(t, json.Unmarshal([]byte(`{"steps": [
+		{"id": "app", "duration_ms": 5, "needs": ["image", "file"]},
+		{"id": "file", "duration_ms": 20, "needs": ["disk"]},
+		{"id": "image", "duration_ms": 25},
+		{"id": "disk", "duration_ms": 10}]}`), &status))
+	assert.Equal(t, 35.0, status.criticalPathMS())
+}
+
+func TestAWrongResultFailsTheMeasure(t *testing.T) {
+	files := &origin{dir: t.TempDir()}
+	file, err := files.put("file", noise("file", 100))
+	require.NoError(t, err)
+	require.NoError(t, file.checkIn(files.dir))
+	require.NoError(t, os.Truncate(files.dir+"/file", 99))
+	assert.ErrorContains(t, file.checkIn(files.dir), "wrong content")
+}

@@ -1,0 +1,132 @@
+package main
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+
+	"bootagent/test/testhost"
+)
+
+func measureBoot(l *lab, r *report) error {
+	w, err := newWorkload(l)
+	if err != nil {
+		return err
+	}
+	results := samples{}
+	for range runs {
+		if err := errors.Join(w.withHost(l, bootWithAgent(results)), w.withHost(l, bootWithShell(results))); err != nil {
+			return err
+		}
+	}
+	ours, shell := results.median("ours"), results.median("shell")
+	ready, path := results.median("ready"), results.median("path")
+	r.add("Whole boot, against cloud-init's `runcmd`", shell/ours, atLeast(3, "%s× as fast"), "%.2f s and %.2f s", ours, shell)
+	r.add("Whole boot: the steps, against their critical path", results.median("excess"), atMost(10, "%s%% longer"), "%.2f s and %.2f s", ready, path)
+	r.panels = append(r.panels, panel{"A whole boot: a disk, two downloads, ten secrets, three containers and a runner", []bar{
+		{"A script in cloud-init's runcmd", shell, peerColour},
+		{"bootagent, started from runcmd", ours, oursColour},
+		{"Its critical path", path, boundColour},
+	}})
+	return nil
+}
+
+func bootWithShell(results samples) func(workloadHost) error {
+	return func(h workloadHost) error {
+		if err := h.installShellTools(); err != nil {
+			return err
+		}
+		seconds, err := h.boot(map[string]string{"/etc/bench.env": h.shellEnv(), "/root/boot.sh": runcmdScript}, "bash /root/boot.sh")
+		results.add("shell", seconds)
+		return err
+	}
+}
+
+func bootWithAgent(results samples) func(workloadHost) error {
+	return func(h workloadHost) error {
+		seconds, err := h.bootAgent()
+		if err != nil {
+			return err
+		}
+		var status graphStatus
+		if err := json.Unmarshal([]byte(h.MustRun("bootagent", "status", "--json")), &status); err != nil {
+			return err
+		}
+		path := status.criticalPathMS()
+		results.add("ours", seconds)
+		results.add("ready", status.ReadyMS/1000)
+		results.add("path", path/1000)
+		results.add("excess", 100*(status.ReadyMS/path-1))
+		return nil
+	}
+}
+
+func (h workloadHost) bootAgent() (seconds float64, _ error) {
+	h.InstallProgram("bootagent")
+	return h.boot(map[string]string{testhost.ConfigPath: h.agentConfig()}, "bootagent install", "bootagent status --wait --timeout=1m")
+}
+
+// enableCloudInit gives it only the modules that the user data needs, and one data source, which is a directory.
+const enableCloudInit = `
+cat >/etc/cloud/cloud.cfg.d/99_bench.cfg <<CONFIG
+datasource_list: [NoCloud]
+network: { config: disabled }
+cloud_init_modules: [write-files]
+cloud_config_modules: [runcmd]
+cloud_final_modules: [scripts-user]
+CONFIG
+echo 'instance-id: bench' >/var/lib/cloud/seed/nocloud/meta-data
+rm /etc/cloud/cloud-init.disabled
+systemctl enable cloud-init-local cloud-init cloud-config cloud-final
+systemctl add-wants multi-user.target cloud-init.target
+mkdir -p /etc/systemd/system/cloud-final.service.d
+printf '[Unit]\nAfter=docker.service\n' >/etc/systemd/system/cloud-final.service.d/docker.conf
+`
+
+// boot restarts the host with user data, checks the outcome, and returns how long the commands took.
+func (h workloadHost) boot(files map[string]string, commands ...string) (seconds float64, _ error) {
+	var writeFiles []map[string]string
+	for path, content := range files {
+		writeFiles = append(writeFiles, map[string]string{"path": path, "content": content, "permissions": "0600"})
+	}
+	runcmd := append([]string{"set -e", "start=$(date +%s%N)"}, commands...)
+	runcmd = append(runcmd, "echo $(($(date +%s%N) - start)) >/run/took")
+	userData, err := json.Marshal(map[string]any{"write_files": writeFiles, "runcmd": runcmd})
+	if err != nil {
+		return 0, err
+	}
+	h.WriteFile("/var/lib/cloud/seed/nocloud/user-data", "#cloud-config\n"+string(userData), 0o600)
+	h.Sh(enableCloudInit)
+	h.Reboot()
+	if !h.Exists("/run/took") {
+		return 0, fmt.Errorf("runcmd did not finish:\n%s", h.Journal("--unit=cloud-final", "--unit=bootagent"))
+	}
+	nanoseconds, err := strconv.ParseFloat(h.MustRun("cat", "/run/took"), 64)
+	return nanoseconds / 1e9, errors.Join(err, h.check())
+}
+
+type graphStatus struct {
+	ReadyMS float64 `json:"ready_ms"`
+	Steps   []struct {
+		ID         string   `json:"id"`
+		DurationMS float64  `json:"duration_ms"`
+		Needs      []string `json:"needs"`
+	} `json:"steps"`
+}
+
+// criticalPathMS is the longest sum of durations along any chain of dependencies.
+func (s graphStatus) criticalPathMS() (longest float64) {
+	ends := map[string]float64{}
+	for range s.Steps { // No chain has more links than there are steps.
+		for _, step := range s.Steps {
+			start := 0.0
+			for _, need := range step.Needs {
+				start = max(start, ends[need])
+			}
+			ends[step.ID] = start + step.DurationMS
+			longest = max(longest, ends[step.ID])
+		}
+	}
+	return longest
+}

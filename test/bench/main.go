@@ -1,0 +1,112 @@
+// Bench measures bootagent beside its peers, and prints each figure beside its target.
+// `make bench` gives it its tools and a network with only loopback. See docs/performance.md.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"slices"
+	"strings"
+	"time"
+)
+
+// A measure adds its rows to the report, or fails if a contender's result is wrong.
+type measure struct {
+	name string
+	run  func(*lab, *report) error
+}
+
+func measures() []measure {
+	return []measure{
+		{"fetch", measureFetch},
+		{"boot", measureBoot},
+		{"unlimited", measureUnlimited},
+		{"memory", measureMemory},
+		{"idle", measureIdle},
+		{"steps", measureSteps},
+		{"health", measureHealth},
+		{"size", measureSize},
+		{"fleet", measureFleet},
+		{"rolling", measureRolling},
+	}
+}
+
+type options struct {
+	peers       string
+	rollingSize int
+	write       bool
+}
+
+func main() {
+	log.SetFlags(0)
+	var o options
+	flag.StringVar(&o.peers, "peers", "", "the `directory` where scripts/bench.sh has unpacked the peers")
+	flag.IntVar(&o.rollingSize, "rolling-size", 50, "how many `VMs` the rolling update replaces")
+	flag.BoolVar(&o.write, "write", false, "rewrite the results and the chart of "+pagePath)
+	flag.Usage = func() {
+		log.Printf("Usage: make bench ARGS='[flags] [measures]'\nMeasures: %s", strings.Join(names(measures()), " "))
+		flag.PrintDefaults()
+	}
+	flag.Parse()
+	chosen, err := choose(flag.Args(), o)
+	if err != nil {
+		log.Print("bench: ", err)
+		os.Exit(2)
+	}
+	if err := run(chosen, o); err != nil {
+		log.Fatal("bench: ", err)
+	}
+}
+
+func names(measures []measure) (all []string) {
+	for _, m := range measures {
+		all = append(all, m.name)
+	}
+	return all
+}
+
+func choose(wanted []string, o options) ([]measure, error) {
+	all := measures()
+	for _, name := range wanted {
+		if !slices.Contains(names(all), name) {
+			return nil, fmt.Errorf("there is no measure %q; flags come first, and then any of: %s", name, strings.Join(names(all), " "))
+		}
+	}
+	switch {
+	case o.rollingSize < 1 || o.rollingSize > fleetSize:
+		return nil, fmt.Errorf("-rolling-size must be from 1 to %d", fleetSize)
+	case len(wanted) == 0:
+		return all, nil
+	case o.write:
+		return nil, errors.New("the page shows one whole run, so -write takes no measures")
+	}
+	return slices.DeleteFunc(all, func(m measure) bool { return !slices.Contains(wanted, m.name) }), nil
+}
+
+// run goes on after a measure has failed, so that the others' results are not lost.
+func run(chosen []measure, o options) error {
+	if err := checkIsolation(); err != nil {
+		return err
+	}
+	machine, err := describeMachine(o.peers)
+	if err != nil {
+		return err
+	}
+	var results report
+	var failures []error
+	for _, m := range chosen {
+		start := time.Now()
+		if err := withLab(o, func(l *lab) error { return m.run(l, &results) }); err != nil {
+			failures = append(failures, fmt.Errorf("%s: %w", m.name, err))
+		}
+		log.Printf("%s took %s", m.name, time.Since(start).Round(time.Second))
+	}
+	fmt.Printf("\n%s\n\n%s", machine, results.text())
+	if len(failures) > 0 || !o.write {
+		return errors.Join(failures...)
+	}
+	return writePage(machine, &results)
+}
