@@ -43,7 +43,7 @@ func (c *Client) queueFor(cfg sdk.Config) *parameterQueue {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.queues[cfg.Region] == nil {
-		c.queues[cfg.Region] = &parameterQueue{cfg: cfg, holds: retry.Backoff(2*time.Second, 20*time.Second)}
+		c.queues[cfg.Region] = &parameterQueue{cfg: cfg, holds: retry.Backoff(1500*time.Millisecond, 20*time.Second)}
 	}
 	return c.queues[cfg.Region]
 }
