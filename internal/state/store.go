@@ -23,8 +23,17 @@ type Store struct {
 }
 
 type envelope struct {
-	Version int             `json:"version"`
-	Data    json.RawMessage `json:"data"`
+	Version int `json:"version"`
+	// Data is the caller's record itself, since each copy of a large archive's record is megabytes.
+	Data any `json:"data"`
+}
+
+// present notes that a key is there, and skips its value.
+type present bool
+
+func (p *present) UnmarshalJSON([]byte) error {
+	*p = true
+	return nil
 }
 
 // Open returns the store in dir. Nothing is created before the first Save.
@@ -43,14 +52,17 @@ func (s *Store) Load(kind, name string, record any) (bool, error) {
 	if err != nil {
 		return false, fmt.Errorf("read state: %w", err)
 	}
-	var stored envelope
+	var stored struct {
+		Version int     `json:"version"`
+		HasData present `json:"data"`
+	}
 	err = json.Unmarshal(content, &stored)
 	if stored.Version > Version {
 		return false, fmt.Errorf("%s has format %d, and this bootagent reads up to %d; use the release that wrote it, or a later one",
 			path, stored.Version, Version)
 	}
 	// The decoder's own message may quote a credential.
-	if err != nil || json.Unmarshal(stored.Data, record) != nil {
+	if err != nil || !stored.HasData || json.Unmarshal(content, &envelope{Data: record}) != nil {
 		return false, fmt.Errorf("%s is damaged; restore it, or remove it to go on without it", path)
 	}
 	return true, nil
@@ -58,11 +70,10 @@ func (s *Store) Load(kind, name string, record any) (bool, error) {
 
 // Save writes a record so that it survives a power cut.
 func (s *Store) Save(kind, name string, record any) error {
-	data, err := json.Marshal(record)
+	content, err := json.Marshal(envelope{Version: Version, Data: record})
 	if err != nil {
 		return fmt.Errorf("encode state: %w", err)
 	}
-	content, _ := json.Marshal(envelope{Version: Version, Data: data}) // data is valid JSON.
 	path := s.path(kind, name)
 	if err := atomicfile.MkdirAll(s.dir); err != nil {
 		return fmt.Errorf("make the state directory: %w", err)
