@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"runtime/debug"
 	"time"
 
 	"bootagent/internal/bootstrap"
@@ -49,6 +50,8 @@ func (s *Service) keep(ctx context.Context, engine *bootstrap.Engine) {
 		}
 		settled = settled || err == nil
 		notifyStatus(s.Monitor.Verdict().Report)
+		// An idle process collects rarely, and would keep the pass's buffers from the workloads.
+		debug.FreeOSMemory()
 
 		var at time.Time
 		at, pass.Again = engine.NextRefresh()
