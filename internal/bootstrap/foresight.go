@@ -3,9 +3,11 @@ package bootstrap
 import (
 	"errors"
 	"io/fs"
+	"net"
 	"os/exec"
 	"os/user"
 	"slices"
+	"strings"
 	"syscall"
 
 	"github.com/moby/sys/mountinfo"
@@ -14,12 +16,15 @@ import (
 )
 
 // IsAbsence reports whether an error says that something is not there: a file, a program, an account
-// or a server. An earlier step's change may bring it.
+// or a server on this machine. An earlier step's change may bring it.
 func IsAbsence(err error) bool {
 	_, noUser := errors.AsType[user.UnknownUserError](err)
 	_, noGroup := errors.AsType[user.UnknownGroupError](err)
-	return noUser || noGroup || errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound) ||
-		errors.Is(err, absent.Err) || errors.Is(err, syscall.ECONNREFUSED)
+	if dial, ok := errors.AsType[*net.OpError](err); ok && errors.Is(err, syscall.ECONNREFUSED) {
+		address, isTCP := dial.Addr.(*net.TCPAddr)
+		return !isTCP || address.IP.IsLoopback()
+	}
+	return noUser || noGroup || errors.Is(err, fs.ErrNotExist) || errors.Is(err, exec.ErrNotFound)
 }
 
 // foresee allows for the changes that a dry run has left out. Where a step has looked at a machine
@@ -27,8 +32,8 @@ func IsAbsence(err error) bool {
 func (s *scheduler) foresee(r *result) {
 	n := r.node
 	until := n.hiddenBy()
-	if len(until) == 0 && IsAbsence(r.err) {
-		until = n.changesBefore()
+	if len(until) == 0 && (IsAbsence(r.err) || n.section.Values && errors.Is(r.err, absent.Err)) {
+		until = n.changesBefore(func(edge) bool { return true })
 	}
 	n.wouldChange = len(until) > 0 || r.task.Changed()
 	if len(until) == 0 {
@@ -60,14 +65,14 @@ func isMounted(dir string) bool {
 	return mounted
 }
 
-// changesBefore lists the nearest steps before this one that would change the machine.
-func (n *node) changesBefore() (ids []string) {
+// changesBefore lists the nearest steps before this one that would change the machine, along the edges that count.
+func (n *node) changesBefore(counts func(edge) bool) (ids []string) {
 	seen := map[*node]bool{}
 	var visit func(*node)
 	visit = func(from *node) {
 		for _, e := range from.edges {
 			// The proxy and the CAs are in force in a dry run too.
-			if seen[e.to] || e.path == string(Network) {
+			if seen[e.to] || e.path == string(Network) || !counts(e) {
 				continue
 			}
 			// To consume a secret changes nothing that a step looks at.
@@ -81,4 +86,9 @@ func (n *node) changesBefore() (ids []string) {
 	visit(n)
 	slices.Sort(ids)
 	return ids
+}
+
+// bringsMoreThanAnOwner is false for the wait for a user or a group, which brings no program or server.
+func (e edge) bringsMoreThanAnOwner() bool {
+	return !slices.ContainsFunc([]Name{Account(""), User(""), Group("")}, func(kind Name) bool { return strings.HasPrefix(e.path, string(kind)) })
 }

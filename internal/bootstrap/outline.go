@@ -15,7 +15,7 @@ type Outline struct {
 	Uses []config.Ref
 	// Makes are the paths that it makes, except those on a managed disk.
 	Makes []string
-	// ChangesBefore are the nearest steps before it that a dry run found something to change in.
+	// ChangesBefore are the nearest steps before it that a dry run found something to change in, accounts aside.
 	ChangesBefore []string
 
 	IsValue, IsConstant, IsOptional, IsSkipped, UsesNetwork bool
@@ -28,7 +28,7 @@ func (g *Graph) Outlines() []Outline {
 	outlines := make([]Outline, len(g.nodes))
 	for i, n := range g.nodes {
 		outlines[i] = Outline{
-			ID: n.id, Step: n.step, Needs: n.needs(), Uses: n.uses(map[*node]bool{}), ChangesBefore: n.changesBefore(),
+			ID: n.id, Step: n.step, Needs: n.needs(), Uses: n.uses(map[*node]bool{}), ChangesBefore: n.changesBefore(edge.bringsMoreThanAnOwner),
 			IsValue: n.section.Values || n.section.Facts != nil, IsConstant: n.isConstant, IsOptional: n.common.Optional,
 			IsSkipped: n.isSkipped(), IsRendered: !n.decoded.Pending && len(n.decoded.Faults) == 0,
 		}

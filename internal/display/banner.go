@@ -44,7 +44,7 @@ func (b *Banner) Show(status agent.Status) {
 	case bootstrap.Ready:
 		_ = os.Remove(b.path(profilePath)) // It outlives a reboot.
 		if os.Remove(b.path(motdPath)) == nil {
-			b.console("bootagent: the failure is mended, and this boot is ready\n")
+			b.console("bootagent: the failure is fixed, and this boot is ready\n")
 		}
 	}
 }

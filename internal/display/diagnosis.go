@@ -55,9 +55,9 @@ func (v *view) afterFailure(causes []cause) string {
 	case isConfig:
 		return "correct the config, then run: " + v.again()
 	case v.IsWatched():
-		return "mend that. The service keeps trying; to try at once, or with a\nchanged config, run: " + v.again() + doctor
+		return "fix that. The service keeps trying; to try at once, or with a\nchanged config, run: " + v.again() + doctor
 	}
-	return "mend that, then run: " + v.again() + doctor
+	return "fix that, then run: " + v.again() + doctor
 }
 
 // again is the command that takes up the boot with the config that it had.
@@ -133,12 +133,12 @@ func (v *view) ready() {
 	}
 	if len(v.FailingProbes()) > 0 {
 		v.probes()
-		v.next("mend that; the boot itself had succeeded" + after + ".\nTo start what has stopped, run: " + v.again())
+		v.next("fix that; the boot itself had succeeded" + after + ".\nTo start what has stopped, run: " + v.again())
 		return
 	}
 	switch {
 	case v.HoldsBack():
-		v.say(yellow, "prepared%s; held back until the VM enters service: %s", after, some(idsOf(where(v.steps, func(s step) bool { return s.Held })), 3))
+		v.say(yellow, "ready for the warm pool%s; held back until the VM enters service: %s", after, some(idsOf(where(v.steps, func(s step) bool { return s.Held })), 3))
 	case v.Previous || v.AgentRunning || v.IsWatched():
 		v.say(green, "ready%s", after)
 	case v.Service != nil:

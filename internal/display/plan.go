@@ -3,6 +3,7 @@ package display
 import (
 	"fmt"
 	"io"
+	"regexp"
 	"strings"
 
 	"bootagent/internal/bootstrap"
@@ -122,10 +123,13 @@ func (p *page) plannedStep(s PlannedStep) {
 	}
 }
 
+// diffHeader repeats the path that the summary has given.
+var diffHeader = regexp.MustCompile(`^--- .*\n\+\+\+ .*\n`)
+
 func (p *page) changes(changes []bootstrap.Change) {
 	for _, change := range changes {
 		p.say(plain, "%s", indent(change.Summary))
-		for line := range strings.Lines(change.Diff) {
+		for line := range strings.Lines(diffHeader.ReplaceAllString(change.Diff, "")) {
 			p.say(map[byte]color{'+': green, '-': red, '@': faint}[line[0]], "    %s", line)
 		}
 	}
