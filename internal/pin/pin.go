@@ -1,0 +1,134 @@
+// Package pin fills in the digests of a config's downloads, and leaves every other byte of it alone.
+package pin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
+	"bootagent/internal/fetch"
+	"bootagent/internal/secrets"
+)
+
+const sectionName = "downloads"
+
+// Pinner pins one config.
+type Pinner struct {
+	Fetcher *fetch.Fetcher
+	// Sections are those of any config. The ones that give templates their values are used.
+	Sections func() []bootstrap.Section
+	Redactor *secrets.Redactor
+	// Archs are the architectures to pin, in Go's spelling.
+	Archs []string
+	// Update replaces a digest that does not fit its file.
+	Update bool
+}
+
+// Outcome is what became of one download.
+type Outcome struct {
+	ID      string
+	Message string
+	Failed  bool
+}
+
+// Pin edits the layers in memory. A download that fails is left as it is, and the others go on.
+func (p Pinner) Pin(ctx context.Context, layers []*Layer) (outcomes []Outcome, err error) {
+	var root *config.Node
+	for _, layer := range layers {
+		root = config.Merge(root, layer.root)
+	}
+	if root.Get(sectionName) == nil {
+		return nil, nil
+	}
+	all := root.Get(sectionName).Entries
+	wanted := slices.DeleteFunc(slices.Clone(all), func(entry config.Entry) bool { return whyNot(entry.Value) != "" })
+	found, err := p.measure(ctx, root, wanted)
+	if err != nil {
+		return nil, err
+	}
+	for _, entry := range all {
+		outcome := Outcome{ID: sectionName + "." + entry.Key, Message: whyNot(entry.Value)}
+		if outcome.Message == "" {
+			if outcome.Message, err = p.settle(layers, entry, found[entry.Key]); err != nil {
+				outcome.Message, outcome.Failed = p.Redactor.Redact(err.Error()), true
+			}
+		}
+		outcomes = append(outcomes, outcome)
+	}
+	return outcomes, nil
+}
+
+func whyNot(entry *config.Node) string {
+	switch digests := entry.Get(string(algorithmOf(entry))); {
+	case entry.Get("checksums") != nil:
+		return "left alone: it has checksums"
+	case entry.Get("unverified") != nil && entry.Get("unverified").Text != "false":
+		return "left alone: it is unverified; remove that key to pin it"
+	case digests != nil && strings.Contains(digests.Canonical(), "{{"):
+		return "left alone: its digest is a template"
+	}
+	return ""
+}
+
+// settle compares what was measured with what is written, and edits the layer that it belongs in.
+func (p Pinner) settle(layers []*Layer, entry config.Entry, found *measurement) (message string, err error) {
+	if found.err != nil {
+		return "", found.err
+	}
+	if len(found.digests) == 0 {
+		return "left alone: its when is false", nil
+	}
+	algorithm := algorithmOf(entry.Value)
+	written := entry.Value.Get(string(algorithm))
+	var conflicts, changes []string
+	for _, arch := range slices.Sorted(maps.Keys(found.digests)) {
+		old, label := writtenFor(written, arch), arch+" "
+		if !found.isPerArch && (written == nil || written.Kind != config.Map) {
+			label = ""
+		}
+		// What is no digest at all, such as TODO, is a blank to fill.
+		if _, blank := algorithm.Parse(old); blank != nil {
+			changes = append(changes, label+found.digests[arch])
+		} else if !strings.EqualFold(old, found.digests[arch]) {
+			conflicts = append(conflicts, fmt.Sprintf("%s%s, but the file has %s", label, old, found.digests[arch]))
+			changes = append(changes, fmt.Sprintf("%s%s, in place of %s", label, found.digests[arch], old))
+		}
+	}
+	switch {
+	case len(changes) == 0:
+		return "is pinned, and matches", nil
+	case len(conflicts) > 0 && !p.Update:
+		return "", fmt.Errorf("%s is %s\nIf you changed the version, pass --update. If not, the file was replaced: find out why",
+			algorithm, strings.Join(slices.Compact(conflicts), "\nand "))
+	}
+	message = fmt.Sprintf("%s %s", algorithm, strings.Join(slices.Compact(changes), "\n"+string(algorithm)+" "))
+	if err := home(layers, entry.Key, string(algorithm)).set([]string{sectionName, entry.Key, string(algorithm)}, found.value(written)); err != nil {
+		return "", errors.Join(err, errors.New(message))
+	}
+	return message, nil
+}
+
+func writtenFor(written *config.Node, arch string) string {
+	if written != nil && written.Kind == config.Map {
+		written = written.Get(arch)
+	}
+	if written == nil {
+		return ""
+	}
+	return strings.TrimSpace(written.Text)
+}
+
+// home is the last layer that gives the entry's digest or its URL.
+func home(layers []*Layer, name, key string) *Layer {
+	for _, layer := range slices.Backward(layers) {
+		if entry := layer.root.Get(sectionName).Get(name); entry.Get(key) != nil || entry.Get("url") != nil {
+			return layer
+		}
+	}
+	return layers[0]
+}
