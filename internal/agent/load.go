@@ -94,7 +94,7 @@ func (l Loader) parse(log *slog.Logger, layers []Layer) (loaded, error) {
 	}
 	graph, graphFaults := bootstrap.Load(root, l.Sections())
 	if err := append(faults, graphFaults...).Err(); err != nil {
-		return loaded{graph: graph}, &InputError{err}
+		return loaded{root: root, graph: graph}, &InputError{err}
 	}
 	return loaded{layers: layers, root: root, graph: graph, fromKonlet: fromKonlet}, nil
 }

@@ -1,0 +1,5 @@
+package firewall
+
+import "bootagent/internal/doctor"
+
+func (*step) Checks(c *doctor.Checks) { c.Tool("iptables", "iptables") }
