@@ -152,6 +152,19 @@ s:
 	})
 }
 
+func TestASkippedStepIsCheckedOnlyAsTyped(t *testing.T) {
+	_, agent := newWorld(t)
+	const config = `
+vars:
+  dir: {text: "", fixed: true}
+s:
+  a: {when: '{{ ne .vars.dir "" }}', writes: "{{ .vars.dir }}"}
+`
+	assert.Equal(t, bootstrap.Skipped, agent.Apply(config)["s.a"].State)
+	assert.Contains(t, agent.Faults(config+`  b: {writes: "{{ .vars.dir }}"}`), "s.b.writes: must be an absolute path")
+	assert.Contains(t, agent.Faults(config+`  b: {when: false, writes: relative}`), "s.b.writes: must be an absolute path")
+}
+
 func TestLoadReportsEveryFault(t *testing.T) {
 	_, agent := newWorld(t)
 	assert.Equal(t, `test.yaml:3:3: these steps wait for each other in a cycle: vars.a -> vars.b -> vars.a; remove an after, or a use of a name or path

@@ -50,6 +50,11 @@ func (n *node) decode(scope config.Scope) (changed bool) {
 		_, known := scope(use.Ref)
 		return n.isCondition(use) && !known
 	})
+	if n.isSkipped() && len(n.decoded.Faults) > 0 {
+		// The empty var that switches a step off need not suit its other keys. What was typed still counts.
+		_, _, typed := n.section.decode(n.entry, n.path, n.name, func(config.Ref) (any, bool) { return nil, false })
+		n.decoded.Faults = typed.Faults
+	}
 	var links Links
 	n.step.Links(&links)
 	// Steps range over maps, so the order is settled here.
