@@ -167,10 +167,12 @@ version: 1
 vars: {port: {from: "file:/run/port", wait: true}}
 health: {checks: {self: {tcp: "127.0.0.1:{{ .vars.port }}"}}}
 files: {motd: {path: /etc/app/motd, content: hello}}
+firewall: {web: 80}
 `)
 	h.StartService()
 	for range 2 {
 		probe := newFirewallProbe(t, h)
+		h.WaitStatus("the entry, which must keep the health port open", func(s testhost.Status) bool { return s.Step("firewall.web").State == "ok" })
 		h.WaitHTTP(testhost.HealthURL+"/livez", 200)
 		probe.open(firewallBoth("9180")...)
 		probe.closed(firewallBoth("9181")...)

@@ -28,6 +28,12 @@ func (f *Firewall) OpenEarly(address health.Address) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), earlyTimeout)
 	defer cancel()
+	unlock, err := f.lock(ctx)
+	if err != nil {
+		return
+	}
+	defer unlock()
+	f.declared[healthID] = rules // Or an entry that runs before Open would close the port again.
 	tables, _ := findTables()
 	for _, t := range tables {
 		current, err := t.list(ctx)
