@@ -27,7 +27,11 @@ func (h *Host) UseProxy(user, password string, names ...string) Proxy {
 	h.WriteFile(dir+"/settings", settings, 0o600)
 	h.WriteFile(dir+"/etc/hosts", "127.0.0.1 localhost "+strings.Join(names, " ")+"\n", 0o644)
 	// The log is kept across boots, which tinyproxy does not do by itself.
-	h.WriteImageFile("/lib/systemd/system/proxy.service", `[Service]
+	h.WriteImageFile("/lib/systemd/system/proxy.service", `[Unit]
+# A real proxy is elsewhere, and still there while the agent drains at a shutdown.
+Before=bootagent.service
+
+[Service]
 ExecStart=tinyproxy -d -c `+dir+`/settings
 ExecStopPost=sh -c 'cat `+dir+`/log >>`+dir+`/earlier; rm `+dir+`/log'
 BindReadOnlyPaths=`+dir+`/etc:/etc

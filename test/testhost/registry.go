@@ -28,8 +28,14 @@ type Registry struct {
 // UseRegistry starts an empty registry at RegistryAddr.
 func (h *Host) UseRegistry() *Registry {
 	h.t.Helper()
+	return h.UseRegistryAt(RegistryAddr)
+}
+
+// UseRegistryAt is UseRegistry for a host whose workload needs that port.
+func (h *Host) UseRegistryAt(addr string) *Registry {
+	h.t.Helper()
 	r := &Registry{host: h, store: registry.New(registry.Logger(log.New(io.Discard, "", 0)))}
-	r.Server = h.ServeAt(RegistryAddr, http.HandlerFunc(r.serve))
+	r.Server = h.ServeAt(addr, http.HandlerFunc(r.serve))
 	return r
 }
 
