@@ -1,0 +1,180 @@
+package host
+
+import (
+	"crypto/tls"
+	"os"
+	"runtime"
+	"testing"
+	"time"
+
+	"github.com/pelletier/go-toml/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/test/standin/authority"
+	"bootagent/test/standin/aws"
+	"bootagent/test/standin/fault"
+	"bootagent/test/standin/gitlab"
+	"bootagent/test/testhost"
+)
+
+const (
+	examplesSentryDSN   = "https://canary-sentry@sentry.test/1?a=1&b=$2"
+	examplesHookTimeout = 9 * time.Second
+)
+
+// examplesManager is an instance with what the GitLab example's README asks for. Its GitLab has a private CA.
+type examplesManager struct {
+	*testhost.Host
+	cloud     testhost.AWS
+	origin    testhost.Origin
+	gitlab    *gitlab.Server
+	faults    *fault.Injector
+	member    *aws.Member
+	vars      examplesVars
+	keyCanary string
+}
+
+func newExamplesManager(t *testing.T) examplesManager {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	m := examplesManager{Host: h, cloud: h.UseAWS(), origin: h.UseOrigin(), gitlab: gitlab.New()}
+	script, err := os.ReadFile("testdata/amazon_repository.sh")
+	require.NoError(t, err)
+	h.Sh(string(script))
+
+	ca := authority.New("Corp CA")
+	certificate := ca.Issue(time.Now().Add(-time.Minute))
+	m.faults = fault.New(m.gitlab)
+	port := h.ServeTLS(m.faults, func() *tls.Certificate { return certificate })
+
+	runner := "binaries/gitlab-runner-linux-" + runtime.GOARCH
+	m.origin.Put("/release.sha256", []byte(m.origin.Put("/"+runner, h.Program("gitlab-runner"))+"\t"+runner+"\n"))
+	var key string
+	key, m.keyCanary = examplesKey(t, ca.Issue(time.Now()))
+	for name, value := range map[string]string{
+		"access-token": gitlab.AccessToken, "worker-ssh-key": key, "sentry-dsn": "null", "runner-token": "null",
+		"plugin-sha256": m.origin.Put("/fleeting-plugin-aws-linux-"+runtime.GOARCH, []byte("#!/bin/sh\necho plugin\n")),
+	} {
+		m.cloud.SetParameter("/gitlab-runner/"+name, value)
+	}
+	m.member = m.cloud.AddGroup(examplesHookTimeout).Add(aws.InstanceID, m.cloud.IMDS)
+	// Swap would be this machine's own.
+	m.vars = examplesVars{
+		"gitlab": "https://127.0.0.1:" + port, "private_ca": ca.PEM, "swap": "",
+		"runner_release": m.origin.URL, "plugin_release": m.origin.URL,
+	}
+	return m
+}
+
+func (m examplesManager) runnerConfig(t *testing.T) (global, runner map[string]any) {
+	t.Helper()
+	require.NoError(t, toml.Unmarshal([]byte(m.ReadFile("/etc/gitlab-runner/config.toml")), &global))
+	require.Len(t, global["runners"], 1)
+	return global, global["runners"].([]any)[0].(map[string]any)
+}
+
+func (m examplesManager) startJob(duration time.Duration) int {
+	job := m.gitlab.AddJob(duration)
+	m.Eventually("a job to start", func() bool { return m.gitlab.Job(job).State != gitlab.Pending })
+	return job
+}
+
+func (m examplesManager) awaitHook(count int) string {
+	m.Eventually("a hook to end", func() bool { return len(m.member.Results()) >= count })
+	return m.member.Results()[count-1]
+}
+
+func TestExamplesGitLab(t *testing.T) {
+	m := newExamplesManager(t)
+	m.vars["elastic_ips"] = []string{"eipalloc-1"}
+	examplesConfigure(t, m.Host, "gitlab-runner-ec2", m.vars)
+
+	t.Log("no runner starts while the old instance holds the address")
+	address := aws.Address{AllocationID: "eipalloc-1", PublicIP: "192.0.2.1", InstanceID: "i-0ld"}
+	m.cloud.SetAddress(address)
+	m.StartService()
+	m.WaitStatus("the packages", func(s testhost.Status) bool { return s.Step("units.amazon-cloudwatch-agent").State == "ok" })
+	m.member.Announce("InService")
+	m.member.Begin(aws.LaunchHook)
+	assert.Empty(t, m.gitlab.Runners())
+	m.cloud.IMDS.ExpireTokens()
+	address.InstanceID = ""
+	m.cloud.SetAddress(address)
+	examplesAwaitReady(t, m.Host)
+	assert.Equal(t, aws.LaunchHook+" CONTINUE", m.awaitHook(1))
+	assert.Equal(t, aws.InstanceID, m.cloud.Holder("eipalloc-1"))
+
+	require.Len(t, m.gitlab.Runners(), 1)
+	token := m.gitlab.Runners()[0].Token
+	check := func(sentryDSN string) {
+		t.Helper()
+		require.Len(t, m.gitlab.Runners(), 1)
+		assert.EqualValues(t, []string{"docker", "arch:" + m.MustRun("uname", "-m")}, m.gitlab.Runners()[0].Tags)
+		stored, _ := m.cloud.Parameter("/gitlab-runner/runner-token")
+		global, runner := m.runnerConfig(t)
+		assert.Equal(t, []any{token, token, sentryDSN}, []any{stored, runner["token"], global["sentry_dsn"]})
+		assert.Subset(t, runner["environment"], []any{"MANAGER_ID=" + aws.InstanceID, "GOCACHE=$CI_PROJECT_DIR/.cache"})
+		autoscaler := runner["autoscaler"].(map[string]any)
+		assert.Equal(t, int64(2), autoscaler["policy"].([]any)[1].(map[string]any)["idle_count"])
+		assert.Equal(t, "plugin", m.MustRun(autoscaler["plugin"].(string)))
+		assert.Equal(t, "600", m.MustRun("stat", "-c", "%a", autoscaler["connector_config"].(map[string]any)["key_path"].(string)))
+		assert.Equal(t, "active\nactive", m.MustRun("systemctl", "is-active", "amazon-cloudwatch-agent", "rsyslog"))
+		m.startJob(0)
+		assert.Empty(t, m.Leaks(gitlab.AccessToken, m.keyCanary, "canary-sentry"))
+		// The record of a created runner is the one place for its token, besides config.toml.
+		assert.Equal(t, []string{testhost.StateDir + "/gitlab-runner/ci.json"}, m.Leaks(token))
+	}
+	check("")
+	assert.Empty(t, m.MustApply().Changed())
+
+	t.Log("a reboot keeps the runner, although GitLab stumbles")
+	m.cloud.SetParameter("/gitlab-runner/sentry-dsn", examplesSentryDSN)
+	m.faults.Times(2, fault.PathContains("/runners/verify"), fault.Status(503))
+	m.Reboot()
+	examplesAwaitReady(t, m.Host)
+	check(examplesSentryDSN)
+
+	t.Log("a scale-in waits for a job that outlasts the hook, and leaves the token to the successor")
+	job := m.startJob(examplesHookTimeout + 5*time.Second)
+	m.member.Announce("Terminated")
+	m.member.Begin(aws.TerminateHook)
+	assert.Equal(t, aws.TerminateHook+" CONTINUE", m.awaitHook(2))
+	assert.Equal(t, gitlab.Success, m.gitlab.Job(job).State)
+	require.Len(t, m.gitlab.Runners(), 1)
+	assert.Equal(t, token, m.gitlab.Runners()[0].Token)
+}
+
+func TestExamplesGitLabAbandonsABadDownloadAndTakesTheReadmesLayer(t *testing.T) {
+	m := newExamplesManager(t)
+	token := m.gitlab.AddRunner()
+	m.cloud.SetParameter("/gitlab-runner/runner-token", token)
+	m.cloud.RemoveParameter("/gitlab-runner/plugin-sha256")
+	path, program := "/docker-machine-Linux-"+m.MustRun("uname", "-m"), []byte("#!/bin/sh\necho \"$HOME $1\" >>/var/machine-calls\n")
+	m.vars["machine_release"], m.vars["machine_sha256"] = m.origin.URL, m.origin.Put(path, program)
+	m.origin.Put(path, []byte("#!/bin/sh\n# tampered\n"))
+	examplesConfigure(t, m.Host, "gitlab-runner-ec2", m.vars)
+	examplesAddLayer(m.Host, "machine.yaml", examplesReadmeLayer(t, "gitlab-runner-ec2", "machine.yaml"))
+	examplesAddLayer(m.Host, "timeout.yaml", "downloads: {machine: {timeout: 5s}}")
+
+	m.StartService()
+	m.WaitState("failed")
+	m.member.Announce("InService")
+	m.member.Begin(aws.LaunchHook)
+	assert.Equal(t, aws.LaunchHook+" ABANDON", m.awaitHook(1))
+	assert.Equal(t, "failed", m.Status().Step("downloads.machine").State)
+	assert.Equal(t, "blocked", m.Status().Step("runners.ci").State)
+
+	m.origin.Put(path, program)
+	m.Reboot()
+	examplesAwaitReady(t, m.Host)
+	m.Reboot()
+	examplesAwaitReady(t, m.Host)
+	assert.Equal(t, "/root create\n/root rm\n", m.ReadFile("/var/machine-calls"), "once in the VM's life")
+	assert.Equal(t, "/usr/local/bin/docker-machine", m.MustRun("readlink", "/usr/bin/docker-machine"))
+	_, runner := m.runnerConfig(t)
+	assert.Equal(t, token, runner["token"], "the predecessor's")
+	assert.Len(t, m.gitlab.Runners(), 1)
+	assert.Contains(t, runner["machine"].(map[string]any)["MachineOptions"], "amazonec2-tags=gitlab-runner-parent-id,"+aws.InstanceID)
+	assert.Contains(t, m.ReadFile("/etc/gitlab-runner/worker-user-data"), "$INSTANCE_ID")
+}

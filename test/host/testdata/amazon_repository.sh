@@ -1,0 +1,18 @@
+# Gives apt a local repository with stand-ins for the Amazon Linux packages that the GitLab example installs.
+mkdir -p /srv/repo
+cd /srv/repo
+for name in docker amazon-cloudwatch-agent amazon-ecr-credential-helper rsyslog; do
+	root=/srv/build/$name
+	mkdir -p "$root/DEBIAN" "$root/lib/systemd/system"
+	printf 'Package: %s\nVersion: 1\nArchitecture: all\nMaintainer: test <test@example.com>\nDescription: test\n' "$name" >"$root/DEBIAN/control"
+	touch "$root/$name" # dpkg forgets a package that has no file of its own.
+	case $name in
+	amazon-cloudwatch-agent)
+		printf '[Service]\nExecStartPre=test -s /opt/aws/%s/etc/%s.json\nExecStart=sleep infinity\n' "$name" "$name" >"$root/lib/systemd/system/$name.service"
+		;;
+	rsyslog) printf '[Service]\nExecStart=sleep infinity\n' >"$root/lib/systemd/system/$name.service" ;;
+	esac
+	dpkg-deb -Znone --build "$root" "$name.deb"
+done
+apt-ftparchive packages . >Packages
+echo 'deb [trusted=yes] file:/srv/repo ./' >/etc/apt/sources.list
