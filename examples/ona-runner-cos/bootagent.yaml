@@ -116,6 +116,8 @@ containers:
     image: "{{ .vars.runner_image }}"
     mem_limit: "{{ .vars.limits.main_memory }}"
     cpus: "{{ .vars.limits.main_cpus }}"
+    volumes: [/tmp:/tmp]
+    environment: { MANAGED_METRICS_DIRECT_PUSH: "true" }
     command:
       - /app/gitpod-gcp-runner
       - daemon

@@ -115,7 +115,6 @@ func TestExamplesOnaProxyKeepsTheLastGoodPair(t *testing.T) {
 	t.Log("a certificate that does not match its key changes nothing")
 	o.setPair(secret, second, first)
 	o.Eventually("the status to say why", func() bool { return strings.Contains(o.Run("bootagent", "status").Stdout, "matches its private key") })
-	t.Log(o.Run("bootagent", "status").Stdout)
 	assert.True(t, o.serves("8443", first))
 	o.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
 
