@@ -3,7 +3,6 @@ package agent
 import (
 	"context"
 	"errors"
-	"os"
 
 	"bootagent/internal/bootstrap"
 )
@@ -21,7 +20,7 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 	}
 	if errors.Is(refusal, ErrNoConfig) && !wasDraining {
 		if noEarlier != nil {
-			_ = os.Remove(statusPath(s.Run.Dir())) // Nothing has failed, and nothing is booting.
+			s.withdrawStatus()
 		}
 		return nil, refusal
 	}

@@ -2,9 +2,7 @@ package host_test
 
 import (
 	"fmt"
-	"os"
 	"os/exec"
-	"regexp"
 	"runtime"
 	"strings"
 	"testing"
@@ -40,23 +38,25 @@ func deliveryCloudConfig(t *testing.T, h *testhost.Host, config string, flags ..
 	return document.Commands[0]
 }
 
-// deliveryLendCurl copies this machine's curl, which fits since a host is of the same release.
-func deliveryLendCurl(t *testing.T, h *testhost.Host) {
-	libraries, err := exec.Command("ldd", "/usr/bin/curl").Output()
+func deliveryLend(t *testing.T, h *testhost.Host, program string) {
+	files, err := testhost.Borrow("/usr/bin/" + program)
 	require.NoError(t, err)
-	for _, path := range append(regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1), "/usr/bin/curl") {
-		if !h.Exists(path) {
-			content, err := os.ReadFile(path)
-			require.NoError(t, err)
-			h.WriteImageFile(path, string(content), 0o755)
-		}
+	for path, content := range files {
+		h.WriteImageFile(path, string(content), 0o755)
 	}
 }
 
 func TestDeliveryStubOutlastsABadServer(t *testing.T) {
 	t.Parallel()
+	for _, downloader := range []string{"curl", "wget"} {
+		t.Run(downloader, func(t *testing.T) { deliveryWithABadServer(t, downloader) })
+	}
+}
+
+func deliveryWithABadServer(t *testing.T, downloader string) {
+	t.Parallel()
 	h := testhost.New(t, testhost.Options{})
-	deliveryLendCurl(t, h)
+	deliveryLend(t, h, downloader)
 	origin, path := h.UseOrigin(), "/bootagent-"+runtime.GOARCH
 	digest := origin.Put(path, h.Program("bootagent"))
 	origin.Put("/wrong"+path, []byte("#!/bin/sh\ntouch /ran-unverified\n"))
@@ -96,7 +96,7 @@ func TestDeliveryStubOutlastsABadServer(t *testing.T) {
 func TestDeliveryStubAtEveryBootOfCOS(t *testing.T) {
 	t.Parallel()
 	h := testhost.New(t, testhost.Options{COS: true})
-	deliveryLendCurl(t, h)
+	deliveryLend(t, h, "curl")
 	origin := h.UseOrigin()
 	digest := origin.Put("/bootagent", h.Program("bootagent"))
 	stub := deliveryCloudConfig(t, h, deliveryConfig("one"), "--sha256", runtime.GOARCH+"="+digest, "--url", origin.URL+"/bootagent")

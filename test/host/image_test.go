@@ -89,5 +89,6 @@ runners:
 	second := server.Runners()[0]
 	server.Faults.Always(fault.Path("/api/v4/runners"), fault.Status(503))
 	assert.Contains(t, h.Run("bootagent", "clean", "--force").Stderr, "see to this by hand")
-	assert.Empty(t, h.Leaks(second.Token, canary))
+	assert.Empty(t, h.Leaks(second.Token))
+	assert.False(t, h.Exists("/etc/app/key"))
 }

@@ -1,0 +1,36 @@
+package testhost
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+)
+
+// Borrow returns a program of this machine, with the libraries that the root file system lacks, by path.
+// They fit, since both are of one release.
+func Borrow(program string) (map[string][]byte, error) {
+	rootfs, err := Rootfs()
+	if err != nil {
+		return nil, err
+	}
+	libraries, err := exec.Command("ldd", program).Output()
+	if err != nil {
+		return nil, fmt.Errorf("listing the libraries of %s, which scripts/install-test-deps.sh installs: %w", program, err)
+	}
+	files := map[string][]byte{}
+	for _, path := range append(regexp.MustCompile(`/\S+`).FindAllString(string(libraries), -1), program) {
+		if _, err := os.Lstat(rootfs + path); err == nil && path != program {
+			continue
+		}
+		dir, err := filepath.EvalSymlinks(filepath.Dir(path))
+		if err == nil {
+			files[filepath.Join(dir, filepath.Base(path))], err = os.ReadFile(path)
+		}
+		if err != nil {
+			return nil, err
+		}
+	}
+	return files, nil
+}
