@@ -2,6 +2,7 @@ version: "2"
 
 run:
   tests: true
+  build-tags: [grpcnotrace, assets, moto, packaging, vm]
   allow-serial-runners: true
 
 linters:

@@ -10,6 +10,7 @@ LDFLAGS := -s -w -X main.version=$(VERSION)
 MAX_BYTES := 32000000
 
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/bootagent
+ALL_TAGS := grpcnotrace,assets,moto,packaging,vm
 LINT_VERSION := v2.15.0
 LINT := $(CACHE)/tools/golangci-lint-$(LINT_VERSION)/golangci-lint
 
@@ -41,7 +42,7 @@ docs: build
 	bin/bootagent schema --markdown > docs/reference.md
 
 lint: $(LINT)
-	go vet ./...
+	go vet -tags=$(ALL_TAGS) ./...
 	$(LINT) run ./...
 
 $(LINT):
@@ -53,3 +54,39 @@ MOTO := $(CACHE)/tools/moto-5.1
 test-moto:
 	scripts/install-moto.sh $(MOTO)
 	MOTO_SERVER=$(MOTO)/bin/moto_server go test -tags=grpcnotrace,moto -count=1 ./test/moto
+
+NFPM_VERSION := v2.48.0
+NFPM := $(CACHE)/tools/nfpm-$(NFPM_VERSION)/nfpm
+DIST ?= dist
+PREFIX ?= /usr/local
+export SOURCE_DATE_EPOCH ?= $(shell git log -1 --format=%ct 2>/dev/null || echo 1767225600)
+
+.PHONY: dist install test-packaging test-vm
+
+dist: $(NFPM)
+	@VERSION='$(VERSION)' LDFLAGS='$(LDFLAGS)' NFPM='$(NFPM)' MAX_BYTES=$(MAX_BYTES) scripts/dist.sh '$(DIST)'
+
+$(NFPM):
+	GOBIN=$(@D) go install github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
+
+# The unit is left to "bootagent install": a laptop needs none.
+install: build
+	@rm -rf bin/assets
+	go run -tags=grpcnotrace,assets ./cmd/bootagent bin/assets
+	install -d '$(DESTDIR)$(PREFIX)/bin'
+	install -m 755 bin/bootagent '$(DESTDIR)$(PREFIX)/bin/bootagent'
+	@cd bin/assets && find share -type f | while read -r file; do \
+		install -d "$(abspath $(DESTDIR)$(PREFIX))/$${file%/*}" && install -m 644 "$$file" "$(abspath $(DESTDIR)$(PREFIX))/$$file" || exit 1; \
+	done
+	@echo "Installed. To run it as a service on this machine: sudo bootagent install"
+
+PACKAGING_TOOLS := $(CACHE)/tools/packaging
+DIST_ENV = BOOTAGENT_DIST=$(abspath $(DIST)) BOOTAGENT_BIN=$(abspath $(DIST))/bootagent-$(shell go env GOOS)-$(shell go env GOARCH)
+
+test-packaging: dist
+	scripts/install-packaging-tools.sh $(PACKAGING_TOOLS)
+	PATH="$(PACKAGING_TOOLS)/bin:$$PATH" $(DIST_ENV) go test -tags=grpcnotrace,packaging -count=1 -timeout 30m ./test/packaging
+
+test-vm: dist
+	scripts/install-test-deps.sh qemu-system-x86
+	$(DIST_ENV) go test -tags=grpcnotrace,vm -count=1 -timeout 40m -v ./test/vm
