@@ -1,0 +1,51 @@
+#!/bin/sh
+# Turns an overlay of the root file system into a stock cloud image. It runs once, in a chroot.
+set -eu
+units=/etc/systemd/system
+
+: >/etc/machine-id
+rm -f /var/lib/dbus/machine-id /etc/resolv.conf
+printf '127.0.0.1 localhost vm\n' >/etc/hosts
+echo '/dev/vda / ext4 defaults 0 0' >/etc/fstab
+
+# Emulation is slow, so nothing starts that a cloud image would not have.
+rm -rf $units/timers.target.wants $units/getty.target.wants /usr/bin/prometheus /usr/bin/promtool /usr/bin/docker-registry /usr/bin/docker
+for unit in docker-registry prometheus tinyproxy e2scrub_reap; do
+	rm -f $units/multi-user.target.wants/$unit.service
+done
+for unit in getty.target ldconfig.service systemd-hwdb-update.service systemd-journal-catalog-update.service; do
+	ln -sf /dev/null $units/$unit
+done
+
+# Only the modules whose programs this small image lacks, such as sshd's, are left out.
+cat >/etc/cloud/cloud.cfg.d/90_vm.cfg <<'CONFIG'
+datasource_list: [NoCloud, None]
+network: {config: disabled}
+CONFIG
+sed -i -E '/^ *- *(ssh|set.passwords|ssh.import.id|ssh.authkey.fingerprints|keys.to.console|locale|grub.dpkg|apt.configure)$/d' /etc/cloud/cloud.cfg
+
+# DMI says EC2, so every process must know where its stand-ins are.
+mkdir -p /etc/systemd/system.conf.d
+cat >/etc/systemd/system.conf.d/vm.conf <<'CONFIG'
+[Manager]
+DefaultEnvironment=AWS_EC2_METADATA_SERVICE_ENDPOINT=http://127.0.0.1:8081 AWS_ENDPOINT_URL=http://127.0.0.1:8082
+DefaultTimeoutStartSec=10min
+CONFIG
+cat >$units/standins.service <<'UNIT'
+[Unit]
+Wants=network.target
+Before=network.target
+[Service]
+Type=notify
+ExecStart=/usr/lib/vmguest standins
+UNIT
+cat >$units/control.service <<'UNIT'
+[Service]
+ExecStart=/usr/lib/vmguest control
+UNIT
+ln -s $units/standins.service $units/control.service $units/multi-user.target.wants
+
+if [ -e /root/bootagent.deb ]; then
+	dpkg --install /root/bootagent.deb
+	rm /root/bootagent.deb
+fi
