@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"syscall"
 
 	"bootagent/internal/agent"
@@ -26,6 +27,10 @@ func main() {
 	serveAsEntrypoint()
 	// The modes of what the agent makes must not depend on who started it.
 	syscall.Umask(0o022)
+	// The agent mostly waits, and its memory is taken from the workloads.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(50)
+	}
 	os.Exit(run())
 }
 
