@@ -58,11 +58,11 @@ func (s *Service) publishProbes() (stop func()) {
 	stopping := make(chan struct{})
 	var publisher sync.WaitGroup
 	publisher.Go(func() {
-		for ticks := time.Tick(time.Second); ; {
+		for {
 			select {
 			case <-stopping:
 				return
-			case <-ticks:
+			case <-s.Monitor.Checked():
 			}
 			if probes := s.probeStatuses(); !slices.Equal(probes, status.Probes) {
 				status.Probes = probes

@@ -35,6 +35,7 @@ type cache struct {
 	log     *slog.Logger
 	mu      sync.Mutex
 	entries map[string]*entry
+	checked chan struct{}
 }
 
 type entry struct {
@@ -106,4 +107,5 @@ func (c *cache) record(e *entry, err error) {
 	e.Passed, e.Err, e.checkedAt = err == nil, err, time.Now()
 	close(e.running)
 	e.running = nil
+	c.announce()
 }

@@ -21,3 +21,13 @@ func (m *Monitor) LastResults() (results []Result) {
 	}
 	return results
 }
+
+// Checked tells one listener that LastResults may have changed.
+func (m *Monitor) Checked() <-chan struct{} { return m.probes.checked }
+
+func (c *cache) announce() {
+	select {
+	case c.checked <- struct{}{}:
+	default:
+	}
+}

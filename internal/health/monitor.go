@@ -24,7 +24,7 @@ type Monitor struct {
 
 // NewMonitor returns a Monitor that remembers in run whether the VM has been ready in this boot.
 func NewMonitor(log *slog.Logger, run *state.Store) *Monitor {
-	m := &Monitor{probes: cache{log: log, entries: map[string]*entry{}}, run: run}
+	m := &Monitor{probes: cache{log: log, entries: map[string]*entry{}, checked: make(chan struct{}, 1)}, run: run}
 	found, _ := run.Load("health", "ready", &time.Time{})
 	m.wasReady.Store(found)
 	return m
@@ -109,6 +109,7 @@ func (m *Monitor) Poll(ctx context.Context) {
 			return
 		case <-ticker.C:
 			m.Verdict()
+			m.probes.announce() // The last probe may have been taken away.
 		}
 	}
 }
