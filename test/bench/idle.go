@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"time"
 )
@@ -12,38 +11,55 @@ const (
 	idleWindow = 10 * time.Second
 )
 
-// measureIdle watches the service after the whole boot, while it probes three containers and a
-// runner and watches the metadata service for notices.
+// An idler is a service that has finished its boot. It watches the metadata service for notices.
+type idler struct {
+	workloadHost
+	name    string
+	results samples
+}
+
 func measureIdle(l *lab, r *report) error {
 	w, err := newWorkload(l)
 	if err != nil {
 		return err
 	}
-	results := samples{}
-	err = w.withHost(l, func(h workloadHost) error {
-		if _, err := h.bootAgent(); err != nil {
-			return err
-		}
-		time.Sleep(idleSettle)
-		for range runs {
-			before, beforeErr := h.usage()
-			time.Sleep(idleWindow)
-			after, err := h.usage()
-			if err := errors.Join(beforeErr, err); err != nil {
+	return w.withHost(l, func(bare workloadHost) error {
+		bare.Configure(bare.configWithoutWorkloads())
+		bare.StartService()
+		bare.WaitState("ready")
+		return w.withHost(l, func(full workloadHost) error {
+			if _, err := full.bootAgent(); err != nil {
 				return err
 			}
-			results.add("memory", after.residentKiB*1024/mb)
-			results.add("own", after.anonymousKiB*1024/mb)
-			results.add("cpu", (after.cpuMicroseconds-before.cpuMicroseconds)/1000)
-		}
-		return nil
+			return watchIdle(r, idler{bare, "with nothing to probe", samples{}}, idler{full, "probing three containers and a runner", samples{}})
+		})
 	})
-	if err != nil {
-		return err
+}
+
+func watchIdle(r *report, idlers ...idler) error {
+	time.Sleep(idleSettle)
+	for window := 0; window <= runs; window++ {
+		for _, i := range idlers {
+			now, err := i.usage()
+			if err != nil {
+				return err
+			}
+			if window > 0 {
+				i.results.add("memory", now.residentKiB*1024/mb)
+				i.results.add("own", now.anonymousKiB*1024/mb)
+				i.results.add("cpu", (now.cpuMicroseconds-i.results["total"][window-1])/1000)
+			}
+			i.results.add("total", now.cpuMicroseconds)
+		}
+		if window < runs {
+			time.Sleep(idleWindow)
+		}
 	}
-	r.add("Idle memory, after the whole boot", results.median("memory"), atMost(35, "%s MB"), "%.1f MB without the binary's own pages", results.median("own"))
-	cpu := results.median("cpu")
-	r.add("Idle CPU, after the whole boot", 100*cpu/float64(idleWindow.Milliseconds()), atMost(0.1, "%s%% of a core"), "%.1f ms in %.0f s", cpu, idleWindow.Seconds())
+	for _, i := range idlers {
+		cpu := i.results.median("cpu")
+		r.add("Idle memory, "+i.name, i.results.median("memory"), atMost(35, "%s MB"), "%.1f MB without the binary's own pages", i.results.median("own"))
+		r.add("Idle CPU, "+i.name, 100*cpu/float64(idleWindow.Milliseconds()), atMost(0.1, "%s%% of a core"), "%.1f ms in %.0f s", cpu, idleWindow.Seconds())
+	}
 	return nil
 }
 

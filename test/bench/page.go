@@ -10,6 +10,7 @@ import (
 const (
 	pagePath  = "docs/performance.md"
 	chartPath = "docs/performance.svg"
+	chartLink = "![Seconds taken by bootagent and its peers for the reference fetch and for a whole boot](performance.svg)"
 
 	resultsBegin = "<!-- results: written by make bench -->\n"
 	resultsEnd   = "<!-- end of results -->\n"
@@ -20,7 +21,7 @@ func writePage(machine string, results *report) error {
 	if err != nil {
 		return err
 	}
-	rewritten, err := replaceResults(string(page), machine+"\n\n"+results.markdown())
+	rewritten, err := replaceResults(string(page), chartLink+"\n\n"+machine+"\n\n"+results.markdown())
 	if err != nil {
 		return err
 	}

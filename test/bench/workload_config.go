@@ -4,6 +4,7 @@ import (
 	_ "embed"
 	"fmt"
 	"os"
+	"strings"
 
 	"bootagent/test/standin/aws"
 	"bootagent/test/testhost"
@@ -35,4 +36,10 @@ func (h workloadHost) shellEnv() string {
 
 func (h workloadHost) agentConfig() string {
 	return os.Expand(bootConfig, func(name string) string { return h.settings()[name] }) + secretsConfig("/etc/app")
+}
+
+// configWithoutWorkloads has a download, the secrets and the health port.
+func (h workloadHost) configWithoutWorkloads() string {
+	downloads := strings.ReplaceAll(downloadsConfig(h.originURL, h.tools), "$SITE", "/opt")
+	return "version: 1\nhealth: { listen: ':9180' }\n" + downloads + secretsConfig("/etc/app")
 }
