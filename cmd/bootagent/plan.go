@@ -47,7 +47,7 @@ The exit code is 1 if a required step would fail.`,
 	addApplyFlags(command, &options)
 	command.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	command.Flags().BoolVar(&mermaid, "mermaid", false, "print the graph of steps for Mermaid instead, on any machine and without root")
-	for _, other := range []string{"json", "only", "prune"} {
+	for _, other := range []string{"json", "only", "prune", "bake"} {
 		command.MarkFlagsMutuallyExclusive("mermaid", other)
 	}
 	return command

@@ -38,6 +38,9 @@ func (s Status) IsAgentRunning() bool {
 // IsWatched reports whether the service is running.
 func (s Status) IsWatched() bool { return s.Service != nil && s.Service.Running }
 
+// IsOfService reports whether the service wrote the status, and not an apply.
+func (s Status) IsOfService() bool { return s.Service != nil && s.Service.Process == s.Process }
+
 // IsAbandoned reports a boot that is not done, and that nothing works on.
 func (s Status) IsAbandoned() bool { return s.State == bootstrap.Booting && !s.AgentRunning }
 

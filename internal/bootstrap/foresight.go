@@ -41,7 +41,7 @@ func (s *scheduler) foresee(r *result) {
 	}
 	reason := ""
 	if r.err != nil && !n.decoded.Pending {
-		reason = s.env.Redactor.Redact(r.err.Error())
+		reason, _, _ = strings.Cut(s.env.Redactor.Redact(r.err.Error()), "; ") // The advice that follows does not apply.
 	}
 	r.err, n.isUnknown = nil, true
 	s.update(n.index, func(report *StepReport) { report.Unknown = &Unknown{Until: until, Reason: reason} })

@@ -54,7 +54,7 @@ func (v *view) afterFailure(causes []cause) string {
 		return "journalctl -b -1 -u bootagent has its log, if the journal is kept."
 	case isConfig:
 		return "correct the config, then run: " + v.again()
-	case v.IsWatched():
+	case v.IsOfService() && v.IsWatched():
 		return "fix that. The service keeps trying; to try at once, or with a\nchanged config, run: " + v.again() + doctor
 	}
 	return "fix that, then run: " + v.again() + doctor
@@ -62,7 +62,7 @@ func (v *view) afterFailure(causes []cause) string {
 
 // again is the command that takes up the boot with the config that it had.
 func (v *view) again() string {
-	if v.Service != nil {
+	if v.IsOfService() {
 		return "systemctl restart bootagent"
 	}
 	return "bootagent apply"
@@ -95,7 +95,7 @@ func (v *view) booting() {
 	}
 	switch {
 	case v.Previous:
-	case v.IsAbandoned() && v.Service != nil:
+	case v.IsAbandoned() && v.IsOfService():
 		v.next("see why with journalctl -u bootagent, then run: " + v.again())
 	case v.IsAbandoned():
 		v.next("run bootagent apply, which picks up from here.")
@@ -141,7 +141,7 @@ func (v *view) ready() {
 		v.say(yellow, "ready for the warm pool%s; held back until the VM enters service: %s", after, some(idsOf(where(v.steps, func(s step) bool { return s.Held })), 3))
 	case v.Previous || v.AgentRunning || v.IsWatched():
 		v.say(green, "ready%s", after)
-	case v.Service != nil:
+	case v.IsOfService():
 		v.say(yellow, "ready%s, but the service has stopped: nothing checks the workloads or serves health", after)
 		v.next("see why with journalctl -u bootagent, then run: " + v.again())
 	default:
