@@ -33,7 +33,7 @@ units:
     description: 100% of $HOME
     type: oneshot
     user: daemon
-    directory: /opt/my app%
+    working_dir: /opt/my app%
     run: ["/opt/my app%/dump", "{{ .vars.awkward }}", "", ";", "$PLAIN"]
     environment: {PLAIN: "{{ .vars.awkward }}", SECRET: "{{ .secrets.key }}"}
     credentials: {key: "{{ .secrets.key }}"}

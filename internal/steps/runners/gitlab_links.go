@@ -24,7 +24,7 @@ func (r *gitlabRunner) Links(links *bootstrap.Links) {
 		links.Watches("/usr/bin/" + programName)
 	}
 	links.Reads(r.spec.ConfigPath)
-	links.Reads(r.spec.Directory)
+	links.Reads(r.spec.WorkingDir)
 	readPaths(links, r.spec.Config.Text())
 	r.entry.WatchLinks(links)
 }

@@ -45,7 +45,7 @@ func (r *gitlabRunner) unit(task *bootstrap.Task) (managed.Unit, error) {
 		return managed.Unit{}, err
 	}
 	program = cmp.Or(program, "/usr/bin/"+programName)
-	path, directory := string(r.spec.ConfigPath), string(r.spec.Directory)
+	path, directory := string(r.spec.ConfigPath), string(r.spec.WorkingDir)
 	args := []string{program, "run", "--config", path, "--working-directory", directory}
 	if r.spec.User != "" {
 		args = append(args, "--user", r.spec.User)
@@ -94,7 +94,7 @@ func (e *enrolment) prepareHost() error {
 	if _, err := e.task.WriteFile(path, secrets.Plain(systemID(e.record.Instance)), atomicfile.Attributes{Mode: 0o600}); err != nil {
 		return err
 	}
-	directory := string(e.spec.Directory)
+	directory := string(e.spec.WorkingDir)
 	if _, err := os.Stat(directory); err == nil {
 		return nil
 	}

@@ -20,7 +20,7 @@ func (r *gitlabRunner) checkSiblings(ctx context.Context, task *bootstrap.Task, 
 		process = append(process, string(name), unit.Environment[name].Reveal())
 	}
 	claims := map[string]string{
-		"binary, directory, user or environment":                 task.Hasher.Sum(process...),
+		"binary, working_dir, user or environment":               task.Hasher.Sum(process...),
 		"the name " + r.runnerName() + ", which must be unique,": r.name,
 	}
 	for key, value := range r.globals() {

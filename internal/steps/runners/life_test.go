@@ -167,7 +167,7 @@ func restartSparesJobs(t *testing.T, v *vm) {
 	job := v.gitlab.AddJob(time.Second)
 	v.await(job, gitlab.Running)
 	directory := t.TempDir()
-	v.mustConverge(withAccessToken + ", directory: " + directory)
+	v.mustConverge(withAccessToken + ", working_dir: " + directory)
 	assert.Equal(t, gitlab.Success, v.gitlab.Job(job).State)
 	assert.Contains(t, v.systemctl("status"), "--working-directory "+directory)
 	v.runsAJob()

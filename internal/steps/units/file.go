@@ -39,7 +39,7 @@ func (s *step) unit(version int) managed.Unit {
 	setText(body, "Restart", spec.Restart)
 	setText(body, "User", user)
 	setText(body, "Group", group)
-	setText(body, "WorkingDirectory", string(spec.Directory))
+	setText(body, "WorkingDirectory", string(spec.WorkingDir))
 	setText(body, "KillSignal", unix.SignalName(spec.StopSignal.Number()))
 	setDuration(body, "TimeoutStopSec", spec.StopGracePeriod)
 	if unit.Foreign {

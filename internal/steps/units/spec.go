@@ -25,7 +25,7 @@ type Spec struct {
 	Restart     string   `key:"restart" enum:"always,on-failure,no" doc:"When systemd starts it again. The default is always, and no for a oneshot or a timer."`
 
 	User        account.Owner                      `key:"user" doc:"user or user:group to run as, by name or number. The default is root."`
-	Directory   config.Path                        `key:"directory" doc:"The working directory."`
+	WorkingDir  config.Path                        `key:"working_dir" doc:"The working directory."`
 	Environment map[managed.Variable]secrets.Value `key:"environment,pairs" doc:"Environment variables. Those that hold a secret go into a file in the run directory."`
 	Credentials map[credentialName]secrets.Value   `key:"credentials" doc:"Secrets that the service finds as files in $CREDENTIALS_DIRECTORY. Needs systemd 247."`
 	Uses        []config.Path                      `key:"uses,single" doc:"Further paths that must be in place first, such as a data directory on a managed disk."`
@@ -79,7 +79,7 @@ func (s *Spec) Validate(c *config.Check) {
 	if c.Has("ready") && s.State != "started" {
 		c.Failf("state", "must be started for ready to have an effect")
 	}
-	serviceKeys := []string{"run", "restart", "user", "directory", "environment", "credentials", "stop_signal", "stop_grace_period", "systemd.service"}
+	serviceKeys := []string{"run", "restart", "user", "working_dir", "environment", "credentials", "stop_signal", "stop_grace_period", "systemd.service"}
 	for _, key := range serviceKeys {
 		if c.Has(key) && s.Name != "" && !strings.HasSuffix(systemd.FullName(string(s.Name)), ".service") {
 			c.Failf("name", "must be that of a service, since %s is set", key)

@@ -79,7 +79,7 @@ func (s *step) Links(links *bootstrap.Links) {
 	for _, file := range s.spec.Systemd.Service["EnvironmentFile"] {
 		links.Watches(config.Path(strings.TrimPrefix(string(file), "-")))
 	}
-	for _, path := range append([]config.Path{s.spec.Directory}, s.spec.Uses...) {
+	for _, path := range append([]config.Path{s.spec.WorkingDir}, s.spec.Uses...) {
 		links.ReadsTree(path)
 	}
 	s.spec.WatchLinks(links)
