@@ -1,10 +1,8 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 
@@ -12,7 +10,6 @@ import (
 	"golang.org/x/term"
 
 	"bootagent/internal/agent"
-	"bootagent/internal/source"
 	"bootagent/internal/userdata"
 )
 
@@ -38,7 +35,7 @@ at each start. Sizes and warnings go to standard error. With --cloud aws or gcp,
   bootagent user-data bootagent.yaml --baked --gzip --base64`,
 		RunE: func(command *cobra.Command, sources []string) error {
 			g.configs = append(g.configs, sources...)
-			document, err := f.document()
+			document, err := f.document(g.cloud)
 			if err != nil {
 				return &agent.InputError{Err: err}
 			}
@@ -63,7 +60,10 @@ at each start. Sizes and warnings go to standard error. With --cloud aws or gcp,
 	return command
 }
 
-func (f userDataFlags) document() (document userdata.Document, err error) {
+func (f userDataFlags) document(cloud string) (document userdata.Document, err error) {
+	if f.encoding.Gzip && !f.encoding.Base64 && cloud == "gcp" {
+		return document, errors.New("GCE's metadata is text, so add --base64 to --gzip, and set user-data-encoding=base64 on the VM")
+	}
 	if f.encoding.Gzip && !f.encoding.Base64 && term.IsTerminal(int(os.Stdout.Fd())) {
 		return document, errors.New("--gzip prints binary data; send it to a file, or add --base64")
 	}
@@ -85,47 +85,6 @@ func (f userDataFlags) document() (document userdata.Document, err error) {
 	document.Proxy = f.proxy
 	document.Binaries, err = userdata.Binaries(f.urls, f.digests)
 	return document, err
-}
-
-func (f userDataFlags) layers(ctx context.Context, g *globals, warnings io.Writer) (layers []userdata.Layer, _ error) {
-	if len(g.configs) == 0 {
-		return nil, &agent.InputError{Err: errors.New("name the config to deliver, as in bootagent user-data bootagent.yaml")}
-	}
-	m := g.machine()
-	m.offline = true
-	loader := g.agent(m).Config
-	loader.Timeout = interactiveTimeout
-	var read []agent.Layer
-	for _, name := range g.configs {
-		isLocal := slices.Contains([]string{"", "file", "env"}, source.Ref(name).Scheme())
-		if !isLocal {
-			layers = append(layers, userdata.Layer{Source: name})
-			if f.unchecked {
-				continue
-			}
-		}
-		layer, err := loader.ReadLayer(ctx, g.log, name)
-		if err != nil && !isLocal {
-			return nil, fmt.Errorf("%w; if only the VM can read it, pass --no-validate", err)
-		} else if err != nil {
-			return nil, err
-		}
-		if read = append(read, layer); isLocal {
-			layers = append(layers, userdata.Layer{Content: string(layer.Content)})
-			for _, fault := range userdata.LiteralSecrets(layer.Name, layer.Content) {
-				fmt.Fprintf(warnings, "%s: warning: %s\n", fault.Position, fault.Message)
-			}
-		}
-	}
-	for _, text := range slices.Concat(f.urls, g.configs, []string{f.proxy}) {
-		if what := userdata.LooksSecret(text); what != "" {
-			fmt.Fprintf(warnings, "warning: an argument looks like %s, and user data is no secret store\n", what)
-		}
-	}
-	if f.unchecked {
-		return layers, nil
-	}
-	return layers, loader.Check(g.log, read)
 }
 
 func (f userDataFlags) print(command *cobra.Command, document []byte, cloud string) error {

@@ -78,8 +78,10 @@ func (a *Agent) Plan(ctx context.Context, options ApplyOptions) (bootstrap.Repor
 	if err != nil {
 		return bootstrap.Report{}, nil, err
 	}
-	if ok, err := a.narrow(graph, &options); !ok {
+	if ok, err := a.narrow(graph, &options); err != nil {
 		return bootstrap.Report{}, nil, err
+	} else if !ok {
+		return bootstrap.Report{Steps: []bootstrap.StepReport{}}, nil, nil
 	}
 	engine, err := a.newEngine(graph, true)
 	if err != nil {

@@ -61,7 +61,7 @@ func (g *Graph) keepsFromBaking(n *node, causes map[*node]string) (cause string)
 	}
 	for _, use := range n.decoded.Uses {
 		if provider := g.provider(use.Ref); provider != nil && slices.Contains(provider.section.InstanceFacts, use.Name) {
-			return "." + use.Ref.String()
+			return "." + use.String()
 		}
 	}
 	for _, e := range n.edges {

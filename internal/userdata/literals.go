@@ -68,16 +68,22 @@ func literalIn(text string, path []string) string {
 		}
 		return ""
 	}
-	if credentialName.MatchString(key) && isLiteral(text) {
+	if isCredential(key, text) {
 		return "a literal secret"
 	}
 	// A list of NAME=value, or the text of a file.
 	for _, pair := range assignment.FindAllStringSubmatch(text, -1) {
-		if source.Ref(text).Scheme() == "" && credentialName.MatchString(pair[1]) && isLiteral(pair[2]) {
+		if source.Ref(text).Scheme() == "" && isCredential(pair[1], pair[2]) {
 			return "it sets a literal secret"
 		}
 	}
 	return ""
+}
+
+// isCredential takes plain words under a key that ends in "secret" for the name of one in a store.
+func isCredential(key, value string) bool {
+	isName := strings.HasSuffix(strings.ToLower(key), "secret") && strings.Trim(value, "abcdefghijklmnopqrstuvwxyz-_/") == ""
+	return credentialName.MatchString(key) && isLiteral(value) && !isName
 }
 
 // isLiteral passes over what is too short to be a credential, and over references to one.

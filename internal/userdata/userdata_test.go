@@ -43,6 +43,8 @@ func TestLiteralSecrets(t *testing.T) {
 		"environment: [API_KEY=hunter22]":                             "a literal secret",
 		`content: "user = app\npassword = \"hunter22\"\n"`:            "a literal secret",
 		"secrets: {db: {value: hunter22}}":                            "a literal secret",
+		"command: [--credentials-secret=app-redis]":                   "",
+		"environment: {CLIENT_SECRET: hunter22}":                      "a literal secret",
 		"secrets: {token: 'aws-secret:runner-token'}":                 "",
 		"secrets: {a: {from: 'ssm:/a', field: webhook_secret}}":       "",
 		`a: {token: "{{ .secrets.token }}"}`:                          "",

@@ -51,6 +51,7 @@ downloads:
 	s.write("config.yaml", "version: 1\nfiles: {a: {path: $DIR/unneeded, content: x}}")
 	assert.Contains(t, s.mustRun("apply", "--bake").stderr, "no package, download or image to bake")
 	assert.NoFileExists(t, s.path("unneeded"))
+	assert.Contains(t, s.mustRun("plan", "--bake", "--json").stdout, `"steps": []`)
 }
 
 func TestCleanRemovesSecretsAndNothingElse(t *testing.T) {
