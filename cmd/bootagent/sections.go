@@ -44,7 +44,7 @@ func (m *machine) sections() []bootstrap.Section {
 		dockerd.Section(dockerd.Machine{Docker: m.docker, Systemd: m.systemd, Web: m.web}),
 		units.Section(m.systemd, m.prober, m.web),
 		containers.Section(containers.Machine{Docker: m.docker, Cloud: m.cloud, Prober: m.prober, Web: m.web}),
-		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID}),
+		runners.Section(runners.Machine{Systemd: m.systemd, Prober: m.prober, Web: m.web, Sources: m.sources, InstanceID: m.cloud.InstanceID, TagInstance: m.cloud.AWS.TagSelf}),
 
 		ec2instance.Section(m.cloud.AWS),
 		ending.Section(m.lifecycle.Use),
