@@ -1,0 +1,172 @@
+package host
+
+import (
+	"archive/tar"
+	"bytes"
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/test/standin/aws"
+	"bootagent/test/standin/github"
+	"bootagent/test/testhost"
+)
+
+// githubArchive is laid out as the runner's release is.
+func githubArchive(t *testing.T, h *testhost.Host) []byte {
+	var archive bytes.Buffer
+	writer, program := tar.NewWriter(&archive), h.Program("actions-runner")
+	for _, name := range []string{"./bin/Runner.Listener", "./bin/Runner.Worker"} {
+		require.NoError(t, writer.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(program))}))
+		_, err := writer.Write(program)
+		require.NoError(t, err)
+	}
+	require.NoError(t, writer.Close())
+	return archive.Bytes()
+}
+
+func githubAwait(h *testhost.Host, server *github.Server, job int, state string) string {
+	h.Eventually("the job to be "+state, func() bool { return server.Job(job).State == state })
+	return server.Job(job).Output
+}
+
+func TestGitHubRunnerExample(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	cloud, server := h.UseAWS(), github.New()
+	cloud.SetObject("binaries", "runner.tar", githubArchive(t, h))
+	cloud.IMDS.SetTag("ghr:ssm_config_path", "/ghr/config")
+	cloud.SetParameter("/ghr/config/token_path", "/ghr/tokens")
+	examplesConfigure(t, h, "github-runner-ec2", examplesVars{
+		"runner_archive": "s3://binaries/runner.tar", "docker_package": "docker.io", "icu_package": "libicu72", "job_started_hook": "/opt/hook.sh",
+	})
+
+	assert.Contains(t, h.MustApply("--bake").Changed(), "downloads.runner")
+	h.StartService()
+	h.WaitStatus("all but the registration", func(s testhost.Status) bool {
+		return s.Step("units.docker").State == "ok" && s.Step("secrets.registration").State == "running"
+	})
+	config := server.JITConfig(h.Serve(server).URL, "orgs/example", "one")
+	cloud.SetParameter("/ghr/tokens/"+aws.InstanceID, config)
+	h.WaitHTTP(testhost.HealthURL+"/readyz", 200)
+	assert.True(t, server.Runners()[0].Online)
+	assert.Equal(t, "1", cloud.Tags(aws.InstanceID)["ghr:github_runner_id"])
+	_, isLeft := cloud.Parameter("/ghr/tokens/" + aws.InstanceID)
+	assert.False(t, isLeft)
+
+	h.Reboot()
+	h.WaitHTTP(testhost.HealthURL+"/readyz", 200)
+	for _, place := range h.Leaks(config) {
+		assert.True(t, strings.HasPrefix(place, testhost.StateDir+"/consumed/"), place)
+	}
+	job := server.AddJob(`id -nG; echo $ACTIONS_RUNNER_HOOK_JOB_STARTED $ACTIONS_RUNNER_INPUT_JITCONFIG; until [ -e /run/go ]; do sleep 0.1; done`)
+	githubAwait(h, server, job, github.Running)
+	h.MustRun("systemctl", "restart", "bootagent")
+	h.WaitHTTP(testhost.HealthURL+"/readyz", 200)
+	assert.Empty(t, cloud.Terminated())
+	h.MustRun("touch", "/run/go")
+	assert.Equal(t, "runner docker\n/opt/hook.sh\n", githubAwait(h, server, job, github.Success))
+	h.Eventually("the instance to be terminated", func() bool { return len(cloud.Terminated()) > 0 })
+	assert.Empty(t, server.Runners())
+
+	// Were the instance to come back, its spent config must end it again.
+	h.Kill()
+	terminated := len(cloud.Terminated())
+	h.Boot()
+	h.Eventually("the instance to be terminated again", func() bool { return len(cloud.Terminated()) > terminated })
+	assert.Contains(t, h.Journal("-u", "bootagent"), "registration was for one job, which has run")
+}
+
+func TestGitHubRunnersOfAnAppAndAToken(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	cloud, server, origin := h.UseAWS(), github.New(), h.UseOrigin()
+	cloud.SetParameter("/key", github.AppKey())
+	cloud.SetParameter("/token", github.PersonalToken)
+	h.Configure(fmt.Sprintf(`
+version: 1
+secrets: { key: "ssm:/key", token: "ssm:/token" }
+users: { ci: {} }
+downloads:
+  a: { url: "%[1]s/runner.tar", sha256: %[2]s, extract: /opt/a, owner: ci }
+  b: { url: "%[1]s/runner.tar", sha256: %[2]s, extract: /opt/b, owner: ci }
+runners:
+  a: { github: { url: "%[3]s/example", app: { id: 4711, key: "{{ .secrets.key }}" }, directory: /opt/a, user: ci } }
+  b: { github: { url: "%[3]s/example/app", access_token: "{{ .secrets.token }}", directory: /opt/b, user: ci } }
+`, origin.URL, origin.Put("/runner.tar", githubArchive(t, h)), h.Serve(server).URL))
+	plan := h.MustRun("bootagent", "plan")
+	assert.Contains(t, plan, "register the runner at")
+	assert.Zero(t, server.Created())
+	h.StartService()
+	h.WaitState("ready")
+
+	// The decoy shows that the search can find what a job may read. The brackets keep it from finding its own arguments.
+	keyLine := strings.Split(github.AppKey(), "\n")[5]
+	h.WriteFile("/run/decoy", github.PersonalToken, 0o644)
+	search := fmt.Sprintf(`id -nu; grep -rlsaE -D skip '[g]%s|[g]hs_[A-Z2-7]{26}|[A]REG[A-Z2-7]{26}|[%s]%s' /etc /run /opt /home /tmp /var/log /var/lib/bootagent /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true`,
+		github.PersonalToken[1:], keyLine[:1], strings.ReplaceAll(keyLine[1:], "+", "[+]"))
+	assert.Equal(t, "ci\n/run/decoy\n", githubAwait(h, server, server.AddJob(search), github.Success))
+	assert.Equal(t, "root\n/run/decoy", h.Sh(search), "they are in no file at all")
+	assert.Empty(t, h.Leaks(keyLine, github.PersonalToken))
+
+	job := server.AddJob("until [ -e /run/systemd/shutdown-began ]; do sleep 0.1; done")
+	githubAwait(h, server, job, github.Running)
+	h.Shutdown("reboot")
+	h.Eventually("the drain to wait", func() bool { return strings.Contains(h.Journal("-u", "bootagent"), "a running job to end") })
+	h.WriteFile("/run/systemd/shutdown-began", "", 0o644)
+	h.WaitOff()
+	assert.Equal(t, github.Success, server.Job(job).State)
+	h.Boot()
+	h.WaitState("ready")
+	assert.Len(t, server.Runners(), 2)
+	assert.Equal(t, 2, server.Created(), "a reboot keeps the registrations")
+
+	h.PowerOff()
+	assert.Empty(t, server.Runners())
+}
+
+func TestGitHubRunnerAndAnImage(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	cloud, server, origin := h.UseAWS(), github.New(), h.UseOrigin()
+	cloud.SetParameter("/token", github.PersonalToken)
+	config := fmt.Sprintf(`
+version: 1
+secrets: { token: "ssm:/token" }
+users: { ci: {} }
+downloads:
+  runner: { url: "%s/runner.tar", sha256: %s, extract: /opt/ci, owner: ci }
+runners:
+  ci: { github: { url: "%s/enterprises/example", access_token: "{{ .secrets.token }}", directory: /opt/ci, user: ci } }
+`, origin.URL, origin.Put("/runner.tar", githubArchive(t, h)), h.Serve(server).URL)
+
+	t.Log("a runner that downloads unpacks must not update itself")
+	h.Configure(strings.Replace(config, "user: ci", "user: ci, self_update: true", 1))
+	assert.Contains(t, h.Apply().Output(), "would undo each update")
+	assert.Zero(t, server.Created())
+	h.Configure(config)
+	assert.Contains(t, h.Run("bootagent", "doctor").Output(), "/api/v3/meta")
+	h.MustApply()
+	assert.True(t, server.Runners()[0].DisableUpdate)
+	assert.Empty(t, h.MustApply().Changed())
+
+	t.Log("clean removes its credentials, and says what it cannot delete")
+	key := h.ReadFile("/opt/ci/.credentials_rsaparams")
+	require.NotEmpty(t, key)
+	cleaned := h.Run("bootagent", "clean")
+	require.Zero(t, cleaned.Code, cleaned.Output())
+	assert.Contains(t, cleaned.Output(), "no credentials with which to delete the runner")
+	assert.Empty(t, h.Leaks(key))
+	assert.Empty(t, h.Sh("find /opt/ci /etc/systemd/system -name '.runner*' -o -name '.credentials*' -o -name 'github-runner-*'"))
+	h.Eventually("the runner to be offline", func() bool { return !server.Runners()[0].Online })
+
+	t.Log("after a drain, nothing is left in GitHub either")
+	h.MustApply()
+	require.Len(t, server.Runners(), 1)
+	h.MustRun("bootagent", "drain")
+	assert.NotContains(t, h.Run("bootagent", "clean").Output(), "no credentials")
+	assert.Empty(t, server.Runners())
+}
