@@ -12,7 +12,10 @@ import (
 )
 
 // StatusError is an HTTP answer outside 2xx. It holds no part of the body, which may echo a secret.
-type StatusError struct{ Code int }
+type StatusError struct {
+	Code        int
+	ContentType string
+}
 
 func (e *StatusError) Error() string {
 	return fmt.Sprintf("HTTP %d %s", e.Code, http.StatusText(e.Code))
@@ -48,7 +51,7 @@ func CheckStatus(response *http.Response) error {
 	if code/100 == 2 {
 		return nil
 	}
-	err := &StatusError{Code: code}
+	err := &StatusError{Code: code, ContentType: response.Header.Get("Content-Type")}
 	transient := code == http.StatusTooManyRequests || code == http.StatusRequestTimeout ||
 		(code >= 500 && code != http.StatusNotImplemented)
 	// GitHub and others throttle with 403.

@@ -56,6 +56,9 @@ func (c *Client) do(ctx context.Context, r request, answer any) error {
 	response, err := web.Do(c.http, sent)
 	if code := web.StatusCode(err); code/100 == 3 {
 		return fmt.Errorf("%w; set url to the address that GitLab redirects to", err)
+	} else if isForbidden(err) && !isFromAPI(err) {
+		// Taken for a dead token, it would cost the only copy of a good one.
+		return retry.Transient(fmt.Errorf("%w, but not from GitLab's API; does a firewall, a proxy or a ban keep this VM out?", err))
 	} else if err != nil {
 		return err
 	}
@@ -75,4 +78,10 @@ func (c *Client) do(ctx context.Context, r request, answer any) error {
 // isForbidden tells GitLab's refusal from a rate limit, which can be a 403 too.
 func isForbidden(err error) bool {
 	return web.StatusCode(err) == http.StatusForbidden && !retry.IsTransient(err)
+}
+
+// isFromAPI reports a failure in JSON. Whatever stands in front of the API refuses with a page or with text.
+func isFromAPI(err error) bool {
+	status, ok := errors.AsType[*web.StatusError](err)
+	return ok && strings.HasPrefix(status.ContentType, "application/json")
 }

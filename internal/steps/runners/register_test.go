@@ -66,6 +66,13 @@ func verifyAnswers(t *testing.T, v *vm) {
 	assert.Equal(t, 4, v.mustConverge(withAccessToken).Attempts)
 	assert.Equal(t, 1, v.gitlab.Requests("POST /user/runners"))
 
+	t.Log("a firewall's 403 says nothing of the token, which cannot be had again")
+	v.reboot()
+	v.gitlab.faults.Times(2, fault.Any, fault.Status(http.StatusForbidden, "Content-Type", "text/html"))
+	v.mustConverge(withAccessToken)
+	require.Len(t, v.gitlab.Runners(), 1)
+	assert.Equal(t, first.Token, v.gitlab.Runners()[0].Token)
+
 	v.gitlab.RemoveRunner(first.Token)
 	v.mustConverge(withAccessToken)
 	require.Len(t, v.gitlab.Runners(), 1)

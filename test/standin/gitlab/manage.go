@@ -24,6 +24,7 @@ func (s *Server) manage(w http.ResponseWriter, r *http.Request) bool {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	w.Header().Set("Content-Type", "application/json")
 	switch token := r.Header.Get("Private-Token"); {
 	case token == CreateOnlyToken:
 		w.WriteHeader(http.StatusForbidden)
