@@ -5,7 +5,6 @@ import (
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
-	"bootagent/internal/host/account"
 	"bootagent/internal/host/systemd"
 )
 
@@ -15,9 +14,11 @@ func (r *gitlabRunner) Links(links *bootstrap.Links) {
 	links.Watches(config.Path(systemd.UnitPath(unit) + ".d"))
 	links.Follows(bootstrap.Network)
 	links.Follows(bootstrap.Packages)
-	links.NeedsOwner(account.Owner(r.spec.User))
+	links.NeedsOwner(r.spec.User)
 	if r.setting("executor") == "docker" {
 		links.Needs(bootstrap.Docker)
+	} else {
+		links.Follows(bootstrap.Docker) // A job may call it, and would not survive its restart.
 	}
 	if links.Watches(r.spec.Binary); r.spec.Binary == "" {
 		links.Watches("/usr/local/bin/" + programName)

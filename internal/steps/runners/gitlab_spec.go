@@ -9,6 +9,7 @@ import (
 
 	"bootagent/internal/config"
 	"bootagent/internal/forge/gitlab"
+	"bootagent/internal/host/account"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/secrets"
 	"bootagent/internal/source"
@@ -35,12 +36,12 @@ type GitLab struct {
 	AccessLevel     string        `key:"access_level" enum:"not_protected,ref_protected" default:"not_protected" doc:"ref_protected limits it to protected branches and tags."`
 	MaximumTimeout  time.Duration `key:"maximum_timeout" doc:"The longest that a job may run, at least 10m."`
 
-	Binary     config.Path `key:"binary" doc:"The gitlab-runner program. The default is the one on the PATH."`
-	ConfigPath config.Path `key:"config_path" default:"/etc/gitlab-runner/config.toml" doc:"The config.toml. Runners with the same one share a process."`
-	WorkingDir config.Path `key:"working_dir" default:"/var/lib/gitlab-runner" doc:"The working directory, made if it is missing."`
-	User       string      `key:"user" doc:"The user that the shell executor runs jobs as. The default is root."`
-	Global     config.Data `key:"global,secret" doc:"Top-level settings of config.toml, such as concurrent."`
-	Config     config.Data `key:"config,secret,required" doc:"The runner's [[runners]] table of config.toml. It needs an executor."`
+	Binary     config.Path   `key:"binary" doc:"The gitlab-runner program. The default is the one on the PATH."`
+	ConfigPath config.Path   `key:"config_path" default:"/etc/gitlab-runner/config.toml" doc:"The config.toml. Runners with the same one share a process."`
+	WorkingDir config.Path   `key:"working_dir" default:"/var/lib/gitlab-runner" doc:"The working directory, made if it is missing."`
+	User       account.Owner `key:"user" doc:"The user that the shell executor runs jobs as. The default is root."`
+	Global     config.Data   `key:"global,secret" doc:"Top-level settings of config.toml, such as concurrent."`
+	Config     config.Data   `key:"config,secret,required" doc:"The runner's [[runners]] table of config.toml. It needs an executor."`
 }
 
 // Validate checks a GitLab runner.
@@ -66,6 +67,9 @@ func (g *GitLab) Validate(c *config.Check) {
 	}
 	if err := systemd.Command(string(g.Binary)).Err(); c.Has("binary") && err != nil {
 		c.Failf("binary", "%v", err)
+	}
+	if c.Known("user") && strings.Contains(string(g.User), ":") {
+		c.Failf("user", "must be a user's name alone, with no group")
 	}
 	g.validateOptions(c)
 	g.validateTables(c)

@@ -31,7 +31,7 @@ func isText(keys []string) bool {
 	}, keys[len(keys)-2]) {
 		return true
 	}
-	return slices.Contains([]string{
+	return len(keys) > 0 && slices.Contains([]string{
 		"name", "alias", "hostname", "image", "helper_image", "user", "username", "password", "group_add", "port",
 		"cpus", "cpuset_cpus", "cpuset_mems", "gpus", "memory", "memory_swap", "memory_reservation",
 		"service_cpus", "service_cpuset_cpus", "service_gpus", "service_memory", "service_memory_swap", "service_memory_reservation",

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"bootagent/internal/bootstrap"
-	"bootagent/internal/host/account"
 	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/host/mounts"
 	"bootagent/internal/host/proc"
@@ -48,7 +47,7 @@ func (r *gitlabRunner) unit(task *bootstrap.Task) (managed.Unit, error) {
 	path, directory := string(r.spec.ConfigPath), string(r.spec.WorkingDir)
 	args := []string{program, "run", "--config", path, "--working-directory", directory}
 	if r.spec.User != "" {
-		args = append(args, "--user", r.spec.User)
+		args = append(args, "--user", string(r.spec.User))
 	}
 	// TakeOver: GitLab's packages install a unit of this name, for this config.toml.
 	unit := managed.Unit{Name: unitName(path), Program: program, Environment: r.environment(r.entry), TakeOver: true}
@@ -99,7 +98,7 @@ func (e *enrolment) prepareHost() error {
 		return nil
 	}
 	return e.task.Change("make "+directory, func() error {
-		owner, err := account.Owner(e.spec.User).Resolve()
+		owner, err := e.spec.User.Resolve()
 		if err == nil {
 			err = atomicfile.MkdirAll(directory)
 		}

@@ -20,6 +20,8 @@ func TestFaults(t *testing.T) {
 		"token: a, tags: [x]" + shell:                         "tags: has no effect with token",
 		"token: a, global: {concurrent: 0}" + shell:           "from 1 up",
 		"token: a, global: {runners: []}" + shell:             "give each runner an entry",
+		"token: a, global: 4" + shell:                         "must be a map",
+		"token: a, user: 'ci:docker'" + shell:                 "must be a user's name alone",
 		"token: a, config: {limit: 1}":                        "needs an executor",
 		"token: a, config: shell":                             "needs an executor",
 		"token: a, config: {executor: shell, token: b}":       "is written by bootagent",
