@@ -69,8 +69,10 @@ users:
 	}
 	configure("uid: 4000")
 	fails("accounts.alice", "would orphan its files")
-	configure("groups: [dokcer]")
+	configure(fmt.Sprintf("groups: [dokcer, sudo], ssh_authorized_keys: [%q]", usersKeyA))
 	fails("users.alice", "the group dokcer does not exist")
+	assert.Contains(t, h.ReadFile(keys), usersKeyA, "a package that failed to make a group locks nobody out")
+	assert.Contains(t, h.MustRun("id", "-Gn", "alice"), "sudo")
 
 	t.Log("links in the home lead nowhere")
 	configure(fmt.Sprintf("ssh_authorized_keys: [%q]", usersKeyA))

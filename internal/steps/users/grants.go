@@ -50,13 +50,15 @@ func (s *userStep) convergeMembership(ctx context.Context, task *bootstrap.Task,
 			return err
 		}
 	}
+	var missing error
 	for _, wanted := range s.Groups {
 		group, exists := db.group(wanted)
 		switch {
 		case slices.Contains(group.List, name):
 			continue
 		case !exists && !task.DryRun: // In a dry run, an earlier step may be about to make it.
-			return missingGroup(wanted)
+			missing = missingGroup(wanted)
+			continue
 		case !slices.Contains(ours.Groups, wanted):
 			ours.Groups = append(ours.Groups, wanted)
 			if err := ours.save(); err != nil {
@@ -67,5 +69,5 @@ func (s *userStep) convergeMembership(ctx context.Context, task *bootstrap.Task,
 			return err
 		}
 	}
-	return nil
+	return missing
 }

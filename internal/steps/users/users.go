@@ -3,6 +3,7 @@ package users
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/moby/sys/user"
@@ -86,9 +87,11 @@ func (s *userStep) Converge(ctx context.Context, task *bootstrap.Task) error {
 	if err != nil {
 		return err
 	}
-	if err := s.convergeMembership(ctx, task, db, ours); err != nil {
-		return err
-	}
+	// A group may be missing because a package failed, which is when someone must be able to log in.
+	return errors.Join(s.convergeLogin(ctx, task, account, ours), s.convergeMembership(ctx, task, db, ours))
+}
+
+func (s *userStep) convergeLogin(ctx context.Context, task *bootstrap.Task, account user.User, ours *grants) error {
 	// A home that someone else chose, such as /var/www, is theirs to look after.
 	if account.Home == s.home() && !isPlaceholder(account.Home) {
 		if err := s.convergeHome(ctx, task, account); err != nil {
