@@ -26,6 +26,8 @@ type Unbaked struct{ ID, Cause string }
 // Bake lists the steps for an image build to pass as Pass.Only. Their values are all constants, so no
 // edge can turn up later and draw in another step.
 func (g *Graph) Bake() (ids []string, left []Unbaked) {
+	g.isForImage = true
+	g.link()
 	causes := map[*node]string{}
 	for _, n := range g.nodes {
 		if n.baking() != Baked {

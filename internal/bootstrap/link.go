@@ -14,6 +14,8 @@ type edge struct {
 	isMount, isInput bool
 	// tentative holds only until the other step's own paths have rendered.
 	tentative bool
+	// toSystemDisk gives way to every other weak edge, whatever the config's order.
+	toSystemDisk bool
 }
 
 // bond says which outcomes of the other step block this one.
@@ -38,12 +40,17 @@ func (g *Graph) link() {
 		n.edges, weak[n] = index.edges(n)
 	}
 	g.markCycles()
-	for _, n := range g.nodes {
-		for _, e := range weak[n] {
-			if !reaches(e.to, n, map[*node]bool{}) {
-				n.edges = append(n.edges, e)
+	addWeak := func(toSystemDisk bool) {
+		for _, n := range g.nodes {
+			for _, e := range weak[n] {
+				if e.toSystemDisk == toSystemDisk && !reaches(e.to, n, map[*node]bool{}) {
+					n.edges = append(n.edges, e)
+				}
 			}
 		}
+	}
+	if addWeak(false); !g.isForImage {
+		addWeak(true)
 	}
 	for _, n := range g.nodes {
 		for _, e := range n.edges {
@@ -120,7 +127,7 @@ func (x makers) edgesFor(c claim) (firm, weak []edge) {
 }
 
 func (m maker) edge(c claim) edge {
-	e := edge{to: m.node, bond: dependent, path: m.target}
+	e := edge{to: m.node, bond: dependent, path: m.target, toSystemDisk: c.target == string(SystemDisks)}
 	if c.verb == follows && c.target != string(Network) {
 		e.bond = ordered
 	} else if m.verb == mounts {

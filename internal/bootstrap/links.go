@@ -18,6 +18,9 @@ const (
 	Network Name = "network"
 	// Packages is whatever programs, users and units the package manager installs.
 	Packages Name = "packages"
+	// SystemDisks are the disks mounted where packages put their files. Following it is the weakest
+	// guess of all: it gives way to a disk that waits for a package.
+	SystemDisks Name = "the disks that packages may write to"
 	// Docker is the daemon, with its settings in force.
 	Docker Name = "docker"
 )
@@ -30,6 +33,9 @@ func User(name string) Name { return Name("user " + name) }
 
 // Group names a group.
 func Group(name string) Name { return Name("group " + name) }
+
+// Package names a package that an entry lists.
+func Package(name string) Name { return Name("package " + name) }
 
 // Unit names a systemd unit, with its suffix.
 func Unit(name string) Name { return Name("unit " + name) }

@@ -16,6 +16,8 @@ type Graph struct {
 	sections []Section
 	nodes    []*node
 	byID     map[string]*node
+	// isForImage is set in an image build, where no disk is there to wait for.
+	isForImage bool
 }
 
 // Load checks a merged config against the sections, and infers its graph. It does no I/O.

@@ -3,6 +3,7 @@ package host
 import (
 	"fmt"
 	"regexp"
+	"strings"
 	"syscall"
 	"testing"
 
@@ -21,6 +22,15 @@ func TestPackagesWithApt(t *testing.T) {
 	r.configure(r.key, "grouper", "\nusers: {worker: {groups: [grouper]}}")
 	r.MustApply()
 	assert.Equal(t, "worker grouper", r.MustRun("id", "-Gn", "worker"))
+
+	t.Log("a package waits for the late disk that it fills")
+	r.configure(r.key, "database", "\ndisks: {data: {device: 'pd:data', mount: /var/lib/database}}")
+	apply := r.Start("bootagent", "apply")
+	r.Eventually("the wait for the disk", func() bool { return strings.Contains(apply.Output(), "waiting for the disk") })
+	assert.Equal(t, "pending", r.Status().Step("packages.main").State)
+	r.AddDisk("data", 64<<20)
+	require.Zero(t, apply.Wait().Code, apply.Output())
+	assert.Equal(t, "/var/lib/database", r.MustRun("stat", "-c", "%m", "/var/lib/database/table"))
 
 	t.Log("a power cut in a maintainer script")
 	r.configure(r.key, "slow", "")

@@ -43,6 +43,11 @@ func (t Type) MakeTool() string {
 	return "mkfs." + string(t)
 }
 
+// Package has this type's tools, under the same name with apt and dnf.
+func (t Type) Package() string {
+	return map[Type]string{Ext4: "e2fsprogs", XFS: "xfsprogs", Btrfs: "btrfs-progs", Swap: "util-linux"}[t]
+}
+
 // Make writes a new file system over whatever the device holds: mkfs.ext4 has no guard of its own.
 func (v Volume) Make(ctx context.Context, uuid string, options []string) error {
 	if err := v.Type.CheckMakeOptions(options); err != nil {

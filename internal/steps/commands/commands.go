@@ -57,6 +57,11 @@ func (s *step) Links(links *bootstrap.Links) {
 	links.Follows(bootstrap.Packages)
 	links.Follows(bootstrap.Network)
 	links.ReadsTree(s.WorkingDir)
+	for _, value := range s.Environment {
+		if !value.IsSecret() {
+			links.Reads(config.Path(value.Reveal()))
+		}
+	}
 	if len(s.Args) == 0 {
 		return
 	}

@@ -4,11 +4,14 @@ package disks
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
 	"bootagent/internal/host/blockdev"
 	"bootagent/internal/host/filesystem"
+	"bootagent/internal/host/mounts"
 )
 
 // Section defines the disks section.
@@ -36,12 +39,21 @@ func (s *Step) Links(links *bootstrap.Links) {
 	for _, name := range s.spec.directoryNames() {
 		links.NeedsOwner(s.spec.Directories[name].Owner)
 	}
-	if s.spec.Filesystem == filesystem.XFS || s.spec.Filesystem == filesystem.Btrfs {
-		links.Follows(bootstrap.Packages) // Many images lack their tools.
+	links.Follows(bootstrap.Package(s.spec.Filesystem.Package())) // Many images lack the tools for XFS and btrfs.
+	if mightHoldPackageFiles(s.spec.Mount) {
+		links.Provides(bootstrap.SystemDisks)
 	}
 	if strings.HasPrefix(string(s.spec.Device), "ebs:") {
 		links.Follows(bootstrap.Network) // It may have to ask EC2.
 	}
+}
+
+// mightHoldPackageFiles reports whether a package, or the service that it starts, may write below a mount point.
+func mightHoldPackageFiles(mount config.Path) bool {
+	start, _, pending := strings.Cut(string(mount), config.Unrendered)
+	return slices.ContainsFunc([]string{"/etc", "/home", "/opt", "/srv", "/tmp", "/usr", "/var"}, func(dir string) bool {
+		return mounts.Within(start, dir) || pending && strings.HasPrefix(dir, start)
+	})
 }
 
 // Converge brings the disk into use.

@@ -11,7 +11,7 @@ import (
 func (s *Step) Checks(c *doctor.Checks) {
 	switch {
 	case s.spec.SwapFile != "":
-		c.Tool(filesystem.Swap.MakeTool(), "util-linux")
+		c.Tool(filesystem.Swap.MakeTool(), filesystem.Swap.Package())
 		return
 	case s.spec.Device == tmpfs || !c.IsRendered:
 		return
@@ -24,11 +24,10 @@ func (s *Step) Checks(c *doctor.Checks) {
 		return string(s.spec.Device) + " is " + device.String(), nil
 	})
 	c.Tool("blkid", "util-linux")
-	from := map[filesystem.Type]string{filesystem.Ext4: "e2fsprogs", filesystem.XFS: "xfsprogs", filesystem.Btrfs: "btrfs-progs", filesystem.Swap: "util-linux"}
 	if s.spec.Format != "never" {
-		c.Tool(s.spec.Filesystem.MakeTool(), from[s.spec.Filesystem])
+		c.Tool(s.spec.Filesystem.MakeTool(), s.spec.Filesystem.Package())
 	}
 	if s.spec.Filesystem == filesystem.Ext4 {
-		c.Tool("e2fsck", from[filesystem.Ext4])
+		c.Tool("e2fsck", filesystem.Ext4.Package())
 	}
 }

@@ -3,6 +3,7 @@ package packages
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"golang.org/x/sync/semaphore"
@@ -51,10 +52,13 @@ func (*step) Baking() bootstrap.Baking { return bootstrap.Baked }
 func (s *step) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Packages)
 	links.Follows(bootstrap.Network)
+	links.Follows(bootstrap.SystemDisks)
 	for _, settings := range []config.Path{"/etc/apt", "/etc/dpkg", "/etc/dnf", "/etc/yum.repos.d", "/etc/pki/rpm-gpg", "/usr/share/keyrings"} {
 		links.ReadsTree(settings)
 	}
 	for _, item := range s.Install {
+		name, _, _ := strings.Cut(string(item), "=")
+		links.Provides(bootstrap.Package(name))
 		links.Reads(config.Path(item))
 	}
 	if s.Repository == nil {

@@ -22,6 +22,7 @@ package pool locked 1.0-1
 package pool flaky 1.0-1
 package pool slow 1.0-1 '' 'if mkdir /srv/slow-began; then sleep 600; fi'
 package pool starter 1.0-1 '' 'systemctl start late.service'
+package pool database 1.0-1 '' 'mkdir -p /var/lib/database; touch /var/lib/database/table'
 package files loose 1.0-1 'Depends: library'
 
 apt-ftparchive packages pool >dists/stable/main/binary-all/Packages

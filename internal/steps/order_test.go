@@ -1,0 +1,99 @@
+// Package steps_test checks what no one section can: the order between steps of different sections.
+package steps_test
+
+import (
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
+	"bootagent/internal/host/blockdev"
+	"bootagent/internal/steps/commands"
+	"bootagent/internal/steps/disks"
+	"bootagent/internal/steps/dockerd"
+	"bootagent/internal/steps/packages"
+	"bootagent/internal/steps/runners"
+	"bootagent/internal/steps/users"
+)
+
+func TestOrderBetweenSections(t *testing.T) {
+	const (
+		docker = "packages: {docker: docker.io}"
+		runner = "runners: {ci: {gitlab: {url: 'https://gitlab.example.com', token: a, config: {executor: shell}}}}"
+	)
+	disk := func(keys string) string { return "disks: {data: {device: 'pd:data', " + keys + "}}" }
+	for name, c := range map[string]struct {
+		sections []string
+		// order lists steps that each wait for the one before; apart, two of which neither waits.
+		order, apart []string
+	}{
+		"a package fills a disk": {
+			sections: []string{docker, disk("mount: /var/lib/docker")},
+			order:    []string{"disks.data", "packages.docker", "docker"},
+		},
+		"a package fills a disk whose tools another brings": {
+			sections: []string{"packages: {docker: docker.io, tools: xfsprogs=6.*}", disk("mount: /var/lib/docker, filesystem: xfs")},
+			order:    []string{"packages.tools", "disks.data", "packages.docker"},
+		},
+		"a package brings a disk's owner": {
+			sections: []string{docker, disk("mount: /srv/data, owner: www-data")},
+			order:    []string{"packages.docker", "disks.data"},
+		},
+		"a disk that no package writes to": {
+			sections: []string{docker, disk("mount: /mnt/disks/data, filesystem: btrfs")},
+			apart:    []string{"disks.data", "packages.docker"},
+		},
+		"a command's variable names a disk": {
+			sections: []string{"commands: {seed: {run: [/bin/seed], environment: {DATA: /mnt/data/db}}}", disk("mount: /mnt/data")},
+			order:    []string{"disks.data", "commands.seed"},
+		},
+		"shell jobs may call Docker": {
+			sections: []string{runner, "docker: {daemon: {mtu: 1400}}"},
+			order:    []string{"docker", "runners.ci"},
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for range 2 { // Tools such as Terraform sort a config's keys.
+				needs := needsIn(load(t, c.sections...))
+				for i := 1; i < len(c.order); i++ {
+					assert.Contains(t, needs[c.order[i]], c.order[i-1], c.sections)
+				}
+				for i, id := range c.apart {
+					require.Contains(t, needs, id)
+					assert.NotContains(t, needs[id], c.apart[1-i], c.sections)
+				}
+				slices.Reverse(c.sections)
+			}
+		})
+	}
+}
+
+func TestPackagesAreBakedWithoutTheDiskThatTheyWaitForAtBoot(t *testing.T) {
+	graph := load(t, "packages: {docker: docker.io}", "disks: {data: {device: 'pd:data', mount: /var/lib/docker}}")
+	baked, _ := graph.Bake()
+	assert.Equal(t, []string{"packages.docker"}, baked)
+	assert.Empty(t, needsIn(graph)["packages.docker"], "the build would format the disk")
+}
+
+func load(t *testing.T, sections ...string) *bootstrap.Graph {
+	root, faults := config.Parse("test.yaml", []byte("version: 1\n"+strings.Join(sections, "\n")))
+	require.NoError(t, faults.Err())
+	graph, faults := bootstrap.Load(root, []bootstrap.Section{
+		disks.Section(blockdev.Finder{}, disks.EBS{}), packages.Section(packages.Machine{}), users.Section(),
+		commands.Section(commands.Machine{}), dockerd.Section(dockerd.Machine{}), runners.Section(runners.Machine{}),
+	})
+	require.NoError(t, faults.Err())
+	return graph
+}
+
+func needsIn(graph *bootstrap.Graph) map[string][]string {
+	needs := map[string][]string{}
+	for _, step := range graph.Outlines() {
+		needs[step.ID] = step.Needs
+	}
+	return needs
+}
