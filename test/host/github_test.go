@@ -88,7 +88,7 @@ func TestGitHubRunnersOfAnAppAndAToken(t *testing.T) {
 	cloud.SetParameter("/token", github.PersonalToken)
 	h.Configure(fmt.Sprintf(`
 version: 1
-secrets: { key: "ssm:/key", token: "ssm:/token" }
+secrets: { key: "ssm:/key", token: { from: "ssm:/token", consume: true } }
 users: { ci: {} }
 downloads:
   a: { url: "%[1]s/runner.tar", sha256: %[2]s, extract: /opt/a, owner: ci }
@@ -109,8 +109,11 @@ runners:
 	search := fmt.Sprintf(`id -nu; grep -rlsaE -D skip '[g]%s|[g]hs_[A-Z2-7]{26}|[A]REG[A-Z2-7]{26}|[%s]%s' /etc /run /opt /home /tmp /var/log /var/lib/bootagent /proc/[0-9]*/environ /proc/[0-9]*/cmdline || true`,
 		github.PersonalToken[1:], keyLine[:1], strings.ReplaceAll(keyLine[1:], "+", "[+]"))
 	assert.Equal(t, "ci\n/run/decoy\n", githubAwait(h, server, server.AddJob(search), github.Success))
-	assert.Equal(t, "root\n/run/decoy", h.Sh(search), "they are in no file at all")
-	assert.Empty(t, h.Leaks(keyLine, github.PersonalToken))
+	assert.Regexp(t, "^root\n/run/decoy(\n"+testhost.StateDir+"/consumed/[^\n]+)?$", h.Sh(search))
+	assert.Empty(t, h.Leaks(keyLine))
+	kept := h.Leaks(github.PersonalToken)
+	require.Len(t, kept, 1, "only the copy of a consumed secret is on disk")
+	assert.Equal(t, "denied\n", githubAwait(h, server, server.AddJob("cat "+kept[0]+" 2>/dev/null || echo denied"), github.Success))
 
 	job := server.AddJob("until [ -e /run/systemd/shutdown-began ]; do sleep 0.1; done")
 	githubAwait(h, server, job, github.Running)

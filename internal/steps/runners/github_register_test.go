@@ -102,7 +102,7 @@ func githubNameInUse(t *testing.T, h *hub) {
 	other.mustConverge(other.handed(h.JITConfig(h.url, "orgs/example", "fixed")))
 	for _, mode := range []string{"jit", "persistent"} {
 		h.convergeUntil(h.own(mode)+", name: fixed", func(step bootstrap.StepReport) bool {
-			return strings.Contains(fmt.Sprint(step), "give each VM its own name")
+			return strings.Contains(step.Waiting, "give each VM its own name")
 		})
 		h.end()
 		assert.True(t, h.only().Online)
