@@ -1,12 +1,15 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"path"
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/docker/go-units"
 )
 
 // Literal is text that is never expanded as a template.
@@ -23,6 +26,30 @@ func (p Path) Validate() error {
 	if strings.ContainsFunc(string(p), func(r rune) bool { return r < ' ' }) {
 		return errors.New("must not hold a line break or another control character")
 	}
+	return nil
+}
+
+// Variable is the name of an environment variable.
+type Variable string
+
+// Validate refuses what would end the name early.
+func (v Variable) Validate() error {
+	if v == "" || strings.ContainsAny(string(v), "= \t\r\n\x00") {
+		return errors.New("must be a variable's name, with no = or space in it")
+	}
+	return nil
+}
+
+// Size is a number of bytes. Its units are binary however they are written, and empty text is zero.
+type Size int64
+
+// UnmarshalText reads the likes of 512m, 2G and 20GiB.
+func (s *Size) UnmarshalText(text []byte) error {
+	size, err := units.RAMInBytes(cmp.Or(string(text), "0"))
+	if err != nil || size < 0 {
+		return errors.New("must be a size, such as 512M or 2G")
+	}
+	*s = Size(size)
 	return nil
 }
 

@@ -25,10 +25,10 @@ type Action struct {
 
 	Wait *health.Probe `key:"wait" doc:"A probe to wait for."`
 
-	Run         []string                           `key:"run" doc:"A program and its arguments, as a list. No shell reads them, and they may not hold a secret."`
-	User        account.Owner                      `key:"user" doc:"user or user:group to run the program as. The default is the agent's own."`
-	WorkingDir  config.Path                        `key:"working_dir" default:"/" doc:"The directory to run the program in."`
-	Environment map[command.Variable]secrets.Value `key:"environment,pairs" doc:"Variables for the program, which may hold secrets."`
+	Run         []string                          `key:"run" doc:"A program and its arguments, as a list. No shell reads them, and they may not hold a secret."`
+	User        account.Owner                     `key:"user" doc:"user or user:group to run the program as. The default is the agent's own."`
+	WorkingDir  config.Path                       `key:"working_dir" default:"/" doc:"The directory to run the program in."`
+	Environment map[config.Variable]secrets.Value `key:"environment,pairs" doc:"Variables for the program, which may hold secrets."`
 
 	Timeout time.Duration `key:"timeout" default:"30s" doc:"How long the action may take. A near deadline allows less."`
 }

@@ -98,6 +98,7 @@ func typeName(t reflect.Type, field config.Field) string {
 	named := map[reflect.Type]string{
 		reflect.TypeFor[config.Data]():    "any",
 		reflect.TypeFor[config.Mode]():    "octal",
+		reflect.TypeFor[config.Size]():    "size",
 		reflect.TypeFor[config.Path]():    "path",
 		reflect.TypeFor[config.Literal](): "literal text",
 		reflect.TypeFor[time.Duration]():  "duration",

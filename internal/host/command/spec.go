@@ -2,7 +2,6 @@
 package command
 
 import (
-	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -14,22 +13,11 @@ import (
 
 // Spec holds the keys that describe a command. Embed it in a section's spec.
 type Spec struct {
-	Args        []string                   `key:"run,required" doc:"The program and its arguments, as a list. No shell reads them, and they may not hold a secret."`
-	User        account.Owner              `key:"user" doc:"user or user:group to run as, by name or number. The default is the agent's own."`
-	WorkingDir  config.Path                `key:"working_dir" default:"/" doc:"The directory to run in."`
-	Environment map[Variable]secrets.Value `key:"environment,pairs" doc:"Variables for the program, which may hold secrets. The agent's own are not passed on."`
-	Stdin       secrets.Value              `key:"stdin" doc:"Text for the program's standard input, which may hold secrets."`
-}
-
-// Variable is the name of an environment variable.
-type Variable string
-
-// Validate refuses what would end the name early.
-func (v Variable) Validate() error {
-	if v == "" || strings.ContainsAny(string(v), "= \t\r\n\x00") {
-		return errors.New("must be a variable's name, with no = or space in it")
-	}
-	return nil
+	Args        []string                          `key:"run,required" doc:"The program and its arguments, as a list. No shell reads them, and they may not hold a secret."`
+	User        account.Owner                     `key:"user" doc:"user or user:group to run as, by name or number. The default is the agent's own."`
+	WorkingDir  config.Path                       `key:"working_dir" default:"/" doc:"The directory to run in."`
+	Environment map[config.Variable]secrets.Value `key:"environment,pairs" doc:"Variables for the program, which may hold secrets. The agent's own are not passed on."`
+	Stdin       secrets.Value                     `key:"stdin" doc:"Text for the program's standard input, which may hold secrets."`
 }
 
 // Validate checks the rules that span keys. A spec that embeds Spec and has its own Validate calls it.

@@ -119,7 +119,7 @@ func (s *step) Converge(ctx context.Context, task *bootstrap.Task) (err error) {
 
 // fingerprint must stay the same from release to release, or an upgrade would run every command again.
 func (s *step) fingerprint(task *bootstrap.Task) string {
-	environment := map[command.Variable][]byte{}
+	environment := map[config.Variable][]byte{}
 	for name, value := range s.Environment {
 		environment[name] = []byte(value.Reveal())
 	}

@@ -12,9 +12,9 @@ import (
 )
 
 func (r Resources) apply(host *container.HostConfig) {
-	host.Memory, host.MemoryReservation, host.MemorySwap = r.MemLimit.bytes(), r.MemReservation.bytes(), r.MemswapLimit.bytes()
+	host.Memory, host.MemoryReservation, host.MemorySwap = int64(r.MemLimit), int64(r.MemReservation), int64(r.MemswapLimit)
 	host.NanoCPUs, host.CPUShares, host.CpusetCpus = int64(math.Round(r.CPUs*1e9)), int64(r.CPUShares), r.CPUSet
-	host.ShmSize, host.PidsLimit, host.OomScoreAdj = r.ShmSize.bytes(), r.PidsLimit, r.OOMScoreAdj
+	host.ShmSize, host.PidsLimit, host.OomScoreAdj = int64(r.ShmSize), r.PidsLimit, r.OOMScoreAdj
 	for _, name := range slices.Sorted(maps.Keys(r.Ulimits)) {
 		soft, hard := r.Ulimits[name].values()
 		host.Ulimits = append(host.Ulimits, &container.Ulimit{Name: string(name), Soft: soft, Hard: hard})

@@ -6,6 +6,7 @@ import (
 	"github.com/docker/docker/api/types/mount"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
 	"bootagent/internal/host/docker"
 	"bootagent/internal/secrets"
 	"bootagent/internal/service"
@@ -19,7 +20,7 @@ const (
 )
 
 // inherited returns the variables that the network section adds.
-func (s *step) inherited() map[variable]secrets.Value {
+func (s *step) inherited() map[config.Variable]secrets.Value {
 	return service.Inherited(s.Route, s.Web, path.Join(bundleDir, path.Base(s.Web.CABundle())), s.Environment)
 }
 

@@ -14,18 +14,18 @@ type Spec struct {
 	ImageSpec
 	ContainerName objectName `key:"container_name" doc:"The container's name. The default is the entry's."`
 
-	Entrypoint        []string                   `key:"entrypoint" doc:"Replaces the image's entrypoint, and drops its command."`
-	Command           []string                   `key:"command" doc:"Replaces the image's command. It is a list: no shell splits it."`
-	User              string                     `key:"user" doc:"user or user:group, by number or by a name in the image."`
-	GroupAdd          []string                   `key:"group_add" doc:"Further groups of the user."`
-	WorkingDir        config.Path                `key:"working_dir" doc:"The directory in which it starts."`
-	Environment       map[variable]secrets.Value `key:"environment,pairs" doc:"Variables, as a map or a list of NAME=value. Those that hold a secret stay out of docker inspect and Docker's files."`
-	SecretEnvironment string                     `key:"secret_environment" enum:"hidden,visible" default:"hidden" doc:"visible hands secret variables to Docker like any other, so that docker exec sees them, and so does docker inspect."`
-	StdinOpen         bool                       `key:"stdin_open" doc:"True keeps its standard input open."`
-	TTY               bool                       `key:"tty" doc:"True gives it a terminal."`
-	Init              *bool                      `key:"init" doc:"True runs Docker's init as process 1, to pass on signals and reap children."`
-	Labels            map[label]string           `key:"labels,pairs" doc:"Labels, as a map or a list of NAME=value."`
-	Logging           Logging                    `key:"logging" doc:"Where its output goes. The default is the daemon's."`
+	Entrypoint        []string                          `key:"entrypoint" doc:"Replaces the image's entrypoint, and drops its command."`
+	Command           []string                          `key:"command" doc:"Replaces the image's command. It is a list: no shell splits it."`
+	User              string                            `key:"user" doc:"user or user:group, by number or by a name in the image."`
+	GroupAdd          []string                          `key:"group_add" doc:"Further groups of the user."`
+	WorkingDir        config.Path                       `key:"working_dir" doc:"The directory in which it starts."`
+	Environment       map[config.Variable]secrets.Value `key:"environment,pairs" doc:"Variables, as a map or a list of NAME=value. Those that hold a secret stay out of docker inspect and Docker's files."`
+	SecretEnvironment string                            `key:"secret_environment" enum:"hidden,visible" default:"hidden" doc:"visible hands secret variables to Docker like any other, so that docker exec sees them, and so does docker inspect."`
+	StdinOpen         bool                              `key:"stdin_open" doc:"True keeps its standard input open."`
+	TTY               bool                              `key:"tty" doc:"True gives it a terminal."`
+	Init              *bool                             `key:"init" doc:"True runs Docker's init as process 1, to pass on signals and reap children."`
+	Labels            map[label]string                  `key:"labels,pairs" doc:"Labels, as a map or a list of NAME=value."`
+	Logging           Logging                           `key:"logging" doc:"Where its output goes. The default is the daemon's."`
 
 	Volumes  []volume `key:"volumes" doc:"Each is HOST_PATH:TARGET, VOLUME:TARGET or TARGET, then perhaps a colon and options: ro, rw, nocopy, or a propagation such as rslave."`
 	Tmpfs    []tmpfs  `key:"tmpfs,single" doc:"Each is a path for a file system in memory, then perhaps a colon and mount options, as in /tmp:size=64m."`
@@ -58,10 +58,10 @@ type Networking struct {
 
 // Resources holds the keys that limit what a container takes.
 type Resources struct {
-	MemLimit       size                  `key:"mem_limit" doc:"The most memory that it may use, such as 512m."`
-	MemReservation size                  `key:"mem_reservation" doc:"The memory that it is pushed down to when the machine runs short."`
-	MemswapLimit   size                  `key:"memswap_limit" doc:"The most memory and swap together, or -1 for any amount of swap."`
-	ShmSize        size                  `key:"shm_size" doc:"The size of its /dev/shm."`
+	MemLimit       config.Size           `key:"mem_limit" doc:"The most memory that it may use, such as 512m."`
+	MemReservation config.Size           `key:"mem_reservation" doc:"The memory that it is pushed down to when the machine runs short."`
+	MemswapLimit   swapLimit             `key:"memswap_limit" doc:"The most memory and swap together, or -1 for any amount of swap."`
+	ShmSize        config.Size           `key:"shm_size" doc:"The size of its /dev/shm."`
 	CPUs           float64               `key:"cpus" doc:"How many CPUs' time it may use, such as 0.5."`
 	CPUShares      uint32                `key:"cpu_shares" doc:"Its weight when CPUs are short. The usual one is 1024."`
 	CPUSet         string                `key:"cpuset" doc:"The CPUs that it may run on, such as 0-3."`

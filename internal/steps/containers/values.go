@@ -9,8 +9,8 @@ import (
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/go-connections/nat"
-	"github.com/docker/go-units"
 
+	"bootagent/internal/config"
 	"bootagent/internal/service"
 )
 
@@ -28,12 +28,6 @@ type objectName string
 
 func (n objectName) Validate() error {
 	return must(validName.MatchString(string(n)), "must be two or more letters, digits, _ . and -, with a letter or digit first")
-}
-
-type variable string
-
-func (v variable) Validate() error {
-	return must(v != "" && !strings.ContainsAny(string(v), "=\x00"), "must be a variable's name, with no = in it")
 }
 
 type label string
@@ -71,19 +65,15 @@ func (h extraHost) Validate() error {
 	return must(name != "" && (ip == "host-gateway" || address(ip).Validate() == nil), "must be NAME:IP or NAME:host-gateway")
 }
 
-type size string
+// swapLimit is a size, or -1 for none.
+type swapLimit config.Size
 
-func (s size) bytes() int64 {
-	if s == "-1" {
-		return -1
+func (l *swapLimit) UnmarshalText(text []byte) error {
+	if string(text) == "-1" {
+		*l = -1
+		return nil
 	}
-	bytes, _ := units.RAMInBytes(string(s))
-	return max(bytes, 0)
-}
-
-func (s size) Validate() error {
-	_, err := units.RAMInBytes(string(s))
-	return must(err == nil || s == "" || s == "-1", "must be a size, such as 512m or 2g")
+	return (*config.Size)(l).UnmarshalText(text)
 }
 
 type stopSignal string

@@ -1,13 +1,10 @@
 package disks
 
 import (
-	"errors"
 	"maps"
 	"path"
 	"path/filepath"
 	"slices"
-
-	"github.com/docker/go-units"
 
 	"bootagent/internal/config"
 	"bootagent/internal/host/account"
@@ -32,7 +29,7 @@ type Spec struct {
 	Mode         *config.Mode         `key:"mode" doc:"The permissions of the disk's top directory."`
 	Directories  map[string]Directory `key:"directories" doc:"Directories to make on the disk, by their path below the mount point."`
 	SwapFile     config.Path          `key:"swap_file" doc:"A file to swap to, in place of a device."`
-	Size         Size                 `key:"size" doc:"The size of a swap file or the limit of a tmpfs, such as 2G."`
+	Size         config.Size          `key:"size" doc:"The size of a swap file or the limit of a tmpfs, such as 2G."`
 }
 
 // Directory is a part of a disk that is handed to a user.
@@ -54,25 +51,12 @@ func (d Device) Validate() error {
 	return blockdev.Name(d).Validate()
 }
 
-// Size is a number of bytes with a binary unit.
-type Size string
-
-// Validate checks the syntax.
-func (s Size) Validate() error {
-	if s != "" && s.bytes() < 1<<20 {
-		return errors.New("must be a size of at least 1M, such as 512M or 2G")
-	}
-	return nil
-}
-
-func (s Size) bytes() int64 {
-	size, _ := units.RAMInBytes(string(s)) // It is -1 on an error.
-	return size
-}
-
 // Validate checks the rules that span keys.
 func (s *Spec) Validate(c *config.Check) {
 	c.OneOf("device", "swap_file")
+	if s.Size > 0 && s.Size < 1<<20 {
+		c.Failf("size", "must be at least 1M, such as 512M or 2G")
+	}
 	refuse := func(what string, keys ...string) {
 		for _, key := range keys {
 			if c.Has(key) {
@@ -88,7 +72,7 @@ func (s *Spec) Validate(c *config.Check) {
 		if s.SwapFile == "" {
 			c.Failf("swap_file", "must not be empty")
 		}
-		if s.Size == "" {
+		if s.Size == 0 && c.Known("size") {
 			c.Failf("size", "is required for a swap file")
 		}
 		return

@@ -19,7 +19,7 @@ import (
 )
 
 func (s *Step) convergeSwapFile(ctx context.Context, task *bootstrap.Task) error {
-	path, size := string(s.spec.SwapFile), s.spec.Size.bytes()
+	path, size := string(s.spec.SwapFile), int64(s.spec.Size)
 	active, err := filesystem.ActiveSwap()
 	if err != nil {
 		return err

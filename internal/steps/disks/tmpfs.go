@@ -23,8 +23,8 @@ func (s *Step) convergeTmpfs(ctx context.Context, task *bootstrap.Task) error {
 			return err
 		}
 		options := slices.Concat([]string{"rw", "nosuid", "nodev"}, s.spec.MountOptions)
-		if s.spec.Size != "" {
-			options = append(options, "size="+strconv.FormatInt(s.spec.Size.bytes(), 10))
+		if s.spec.Size > 0 {
+			options = append(options, "size="+strconv.FormatInt(int64(s.spec.Size), 10))
 		}
 		volume := filesystem.Volume{Type: filesystem.Tmpfs, Device: string(tmpfs)}
 		if err := task.Change("mount a tmpfs on "+dir, func() error { return mountOn(ctx, volume, dir, options) }); err != nil {

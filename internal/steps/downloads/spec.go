@@ -20,7 +20,7 @@ type Spec struct {
 	Decompress bool        `key:"decompress" doc:"True puts the content of a gzip, xz, zstd or bzip2 file at path. The digest is still that of the download."`
 	Extract    *Extract    `key:"extract" doc:"Unpacks a tar or zip archive, or a compressed file: the directory, or a map."`
 
-	MaxUnpackedSize byteSize      `key:"max_unpacked_size" doc:"The most that the download may unpack to, such as 20GiB, in place of 128 MiB plus 200 times its size."`
+	MaxUnpackedSize config.Size   `key:"max_unpacked_size" doc:"The most that the download may unpack to, such as 20GiB, in place of 128 MiB plus 200 times its size."`
 	Mode            *config.Mode  `key:"mode" doc:"The file's mode, 0644 by default. With extract, it replaces the mode of every file in the archive."`
 	Owner           account.Owner `key:"owner" doc:"The owner, as user or user:group, of the file or of all that is extracted."`
 	RunsHere        bool          `key:"runs_here" default:"true" doc:"False accepts programs for another architecture, or on a noexec mount."`

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/docker/go-units"
 	"golang.org/x/net/http/httpguts"
 
 	"bootagent/internal/config"
@@ -114,16 +113,5 @@ func (p pattern) Validate() error {
 	if _, err := path.Match(string(p), ""); err != nil || p == "" || path.IsAbs(string(p)) {
 		return errors.New("must be a relative name or a glob, such as bin/*")
 	}
-	return nil
-}
-
-type byteSize int64
-
-func (b *byteSize) UnmarshalText(text []byte) error {
-	size, err := units.RAMInBytes(string(text))
-	if err != nil || size <= 0 {
-		return errors.New("must be a size, such as 500MiB or 20GiB")
-	}
-	*b = byteSize(size)
 	return nil
 }

@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 
+	"golang.org/x/sync/semaphore"
+
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/retry"
 )
@@ -14,7 +16,7 @@ const sectionName = "firewall"
 // Firewall is the chain that the firewall entries and the health port of one config share.
 type Firewall struct {
 	// turn is a lock whose wait can be cancelled. It guards the other fields.
-	turn chan struct{}
+	turn *semaphore.Weighted
 	// declared holds the rules of the steps that have run, by id.
 	declared map[string][]rule
 	// planned is what a dry run has made of each table so far.
@@ -23,7 +25,7 @@ type Firewall struct {
 
 // New returns the Firewall for one config.
 func New() *Firewall {
-	return &Firewall{turn: make(chan struct{}, 1), declared: map[string][]rule{}, planned: map[table]listing{}}
+	return &Firewall{turn: semaphore.NewWeighted(1), declared: map[string][]rule{}, planned: map[table]listing{}}
 }
 
 // Section returns the firewall section.
@@ -45,11 +47,10 @@ func (*step) Links(links *bootstrap.Links) {
 }
 
 func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
-	unlock, err := s.firewall.lock(ctx)
-	if err != nil {
+	if err := s.firewall.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer unlock()
+	defer s.firewall.turn.Release(1)
 	s.firewall.declared[task.ID] = s.rules()
 	siblings := task.Siblings()
 	all, err := s.firewall.record(task, func(id string) bool {
@@ -67,11 +68,10 @@ func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
 
 // prune closes the ports of steps that did not run, being gone from the config or skipped.
 func (f *Firewall) prune(ctx context.Context, task *bootstrap.Task, _ []string) error {
-	unlock, err := f.lock(ctx)
-	if err != nil {
+	if err := f.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer unlock()
+	defer f.turn.Release(1)
 	isDeclared := func(id string) bool { _, ok := f.declared[id]; return ok }
 	ids, err := task.Run.Names(recordKind)
 	if err != nil || !slices.ContainsFunc(ids, func(id string) bool { return !isDeclared(id) }) {
@@ -82,15 +82,6 @@ func (f *Firewall) prune(ctx context.Context, task *bootstrap.Task, _ []string) 
 		_, err = f.converge(ctx, task, all)
 	}
 	return err
-}
-
-func (f *Firewall) lock(ctx context.Context) (unlock func(), err error) {
-	select {
-	case f.turn <- struct{}{}:
-		return func() { <-f.turn }, nil
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
 }
 
 // converge brings our chain in every table to these rules, and reports whether any table filters.

@@ -28,11 +28,10 @@ func (f *Firewall) OpenEarly(address health.Address) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), earlyTimeout)
 	defer cancel()
-	unlock, err := f.lock(ctx)
-	if err != nil {
+	if err := f.turn.Acquire(ctx, 1); err != nil {
 		return
 	}
-	defer unlock()
+	defer f.turn.Release(1)
 	f.declared[healthID] = rules // Or an entry that runs before Open would close the port again.
 	tables, _ := findTables()
 	for _, t := range tables {
@@ -54,11 +53,10 @@ func (f *Firewall) Open(ctx context.Context, task *bootstrap.Task, address healt
 	if os.Geteuid() != 0 {
 		return nil
 	}
-	unlock, err := f.lock(ctx)
-	if err != nil {
+	if err := f.turn.Acquire(ctx, 1); err != nil {
 		return err
 	}
-	defer unlock()
+	defer f.turn.Release(1)
 	rules := healthRules(address)
 	ids, err := task.Run.Names(recordKind)
 	if err != nil || len(rules) == 0 && !slices.Contains(ids, healthID) {

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"bootagent/internal/config"
 	"bootagent/internal/forge/github"
 	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/host/command"
@@ -83,16 +84,16 @@ func (r *githubRunner) configure(ctx context.Context, l *listener, flags github.
 	directory := r.spec.Directory
 	run := command.Spec{
 		Args: []string{listenerIn(string(directory)), "configure"}, User: r.spec.User, WorkingDir: directory,
-		Environment: map[command.Variable]secrets.Value{},
+		Environment: map[config.Variable]secrets.Value{},
 	}
 	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(flags.Switches, "unattended")))) {
 		run.Args = append(run.Args, "--"+name)
 	}
 	for name, value := range r.environment(r.entry) {
-		run.Environment[command.Variable(name)] = value
+		run.Environment[config.Variable(name)] = value
 	}
 	for name, value := range flags.Values {
-		run.Environment[command.Variable(inputPrefix+strings.ToUpper(name))] = value
+		run.Environment[config.Variable(inputPrefix+strings.ToUpper(name))] = value
 	}
 	err := run.Run(ctx, nil, &command.Output{Log: l.task.Log, Redactor: l.task.Redactor})
 	exit, hasRun := errors.AsType[*proc.ExitError](err)
