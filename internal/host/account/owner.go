@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"os/user"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -82,4 +84,14 @@ func OwnerOf(info fs.FileInfo) IDs {
 func numeric(name string) (int, bool) {
 	id, err := strconv.ParseUint(name, 10, 32)
 	return int(id), err == nil
+}
+
+// IsVacant reports a directory of root's that holds nothing, as a new disk does. Giving it to a user takes nothing from anyone.
+func IsVacant(dir string) bool {
+	info, err := os.Stat(dir)
+	if err != nil || OwnerOf(info).UID != 0 {
+		return false
+	}
+	entries, err := os.ReadDir(dir)
+	return err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" })
 }

@@ -38,7 +38,7 @@ type GitLab struct {
 
 	Binary     config.Path   `key:"binary" doc:"The gitlab-runner program. The default is the one on the PATH."`
 	ConfigPath config.Path   `key:"config_path" default:"/etc/gitlab-runner/config.toml" doc:"The config.toml. Runners with the same one share a process."`
-	WorkingDir config.Path   `key:"working_dir" default:"/var/lib/gitlab-runner" doc:"The working directory, made if it is missing."`
+	WorkingDir config.Path   `key:"working_dir" default:"/var/lib/gitlab-runner" doc:"The working directory. It is made if it is missing, and given to user if it is empty."`
 	User       account.Owner `key:"user" doc:"The user that the shell executor runs jobs as. The default is root."`
 	Global     config.Data   `key:"global,secret" doc:"Top-level settings of config.toml, such as concurrent."`
 	Config     config.Data   `key:"config,secret,required" doc:"The runner's [[runners]] table of config.toml. It needs an executor."`

@@ -33,6 +33,7 @@ func TestGitLab(t *testing.T) {
 		"several runners":                     severalRunners,
 		"drain and stop":                      drainAndStop,
 		"a restart spares jobs":               restartSparesJobs,
+		"the working directory":               workingDirectory,
 		"the store":                           store,
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -7,18 +7,15 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"syscall"
 	"time"
 
 	"bootagent/internal/bootstrap"
-	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/host/mounts"
 	"bootagent/internal/host/proc"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/managed"
-	"bootagent/internal/secrets"
 )
 
 const (
@@ -82,31 +79,6 @@ func findProgram(binary string) (string, error) {
 		return program, fmt.Errorf(`%s is not executable; give it mode "0755"`, program)
 	}
 	return program, mounts.CheckExecutable(program)
-}
-
-// prepareHost writes the system id, and makes the working directory.
-func (e *enrolment) prepareHost() error {
-	path := filepath.Join(filepath.Dir(e.record.ConfigPath), ".runner_system_id")
-	if err := e.task.MarkFile(path, true); err != nil {
-		return err
-	}
-	if _, err := e.task.WriteFile(path, secrets.Plain(systemID(e.record.Instance)), atomicfile.Attributes{Mode: 0o600}); err != nil {
-		return err
-	}
-	directory := string(e.spec.WorkingDir)
-	if _, err := os.Stat(directory); err == nil {
-		return nil
-	}
-	return e.task.Change("make "+directory, func() error {
-		owner, err := e.spec.User.Resolve()
-		if err == nil {
-			err = atomicfile.MkdirAll(directory)
-		}
-		if err != nil || owner == nil {
-			return err
-		}
-		return os.Chown(directory, owner.UID, owner.GID)
-	})
 }
 
 // restartGently does not hold the converge up for as long as jobs run.

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"bootagent/internal/host/account"
 	"bootagent/test/standin/gitlab"
 )
 
@@ -171,6 +172,20 @@ func restartSparesJobs(t *testing.T, v *vm) {
 	assert.Equal(t, gitlab.Success, v.gitlab.Job(job).State)
 	assert.Contains(t, v.systemctl("status"), "--working-directory "+directory)
 	v.runsAJob()
+}
+
+func workingDirectory(t *testing.T, v *vm) {
+	ownerAfter := func(dir string) int {
+		v.mustConverge(withAccessToken + ", user: daemon, working_dir: " + dir)
+		info, err := os.Stat(dir)
+		require.NoError(t, err)
+		return account.OwnerOf(info).UID
+	}
+	top := t.TempDir()
+	require.NoError(t, os.MkdirAll(top+"/new-disk/lost+found", 0o755))
+	assert.Equal(t, 1, ownerAfter(top+"/missing"))
+	assert.Equal(t, 1, ownerAfter(top+"/new-disk"), "no job could write there")
+	assert.Equal(t, 0, ownerAfter(top), "it holds files")
 }
 
 func strangersToken(t *testing.T, v *vm) {

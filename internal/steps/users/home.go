@@ -7,7 +7,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/moby/sys/user"
 
@@ -41,7 +40,7 @@ func (s *userStep) convergeHome(ctx context.Context, task *bootstrap.Task, u use
 	}
 	switch owner := account.OwnerOf(info).UID; {
 	case owner == u.Uid:
-	case owner == 0 && isEmpty(u.Home): // A new disk's mount point.
+	case account.IsVacant(u.Home):
 		return task.Change(fmt.Sprintf("give %s to %s", u.Home, u.Name), func() error { return os.Chown(u.Home, u.Uid, u.Gid) })
 	case owner != 0 && u.Uid != unknownID:
 		return fmt.Errorf("%s belongs to uid %d, but %s has uid %d; chown it, and set uid so that every VM uses the same", u.Home, owner, u.Name, u.Uid)
@@ -76,11 +75,6 @@ func (s *userStep) makeHome(u user.User) error {
 		return err
 	}
 	return atomicfile.SyncDir(parent)
-}
-
-func isEmpty(dir string) bool {
-	entries, err := os.ReadDir(dir)
-	return err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() != "lost+found" })
 }
 
 // relabel gives new files the SELinux labels without which sshd may not read them.
