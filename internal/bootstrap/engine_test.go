@@ -110,3 +110,16 @@ func TestReadinessSurvivesARestartButNotABrokenStep(t *testing.T) {
 		assert.Equal(t, bootstrap.Booting, before)
 	})
 }
+
+func TestARefreshThatCannotStartIsNotDueAgainAtOnce(t *testing.T) {
+	scenario(t, func(t *testing.T, w *world, agent *steptest.Agent) {
+		engine := agent.Engine(`vars: {dir: {text: /a, every: 10m}, token: {reads: "{{ .vars.dir }}", every: 1m}}`)
+		require.NoError(t, engine.Converge(t.Context(), bootstrap.Pass{}))
+		w.texts["vars.dir"] = "no path"
+		time.Sleep(10 * time.Minute)
+		require.NoError(t, engine.Converge(t.Context(), bootstrap.Pass{Again: []string{"vars.dir", "vars.token"}}))
+		require.Contains(t, steptest.ByID(engine.Report())["vars.token"].RefreshError, "absolute path")
+		at, _ := engine.NextRefresh()
+		assert.Equal(t, time.Minute, time.Until(at))
+	})
+}

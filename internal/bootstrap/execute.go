@@ -10,18 +10,27 @@ import (
 	"bootagent/internal/retry"
 )
 
-// result is the end of a step's turn. There is no task if it failed before it could start.
+// result is the end of a step's turn.
 type result struct {
 	node *node
 	task *Task
 	err  error
-	// startedAt is on the Engine's clock.
-	startedAt int
-	took      time.Duration
+	took time.Duration
+}
+
+// beginTurn notes a try, whether or not the step gets to run.
+func (s *scheduler) beginTurn(n *node) {
+	n.isStarted, n.lastTried, n.triedAt = true, time.Now(), s.tick()
+}
+
+// refuse fails a step that cannot start.
+func (s *scheduler) refuse(n *node, err error) {
+	s.beginTurn(n)
+	s.record(result{node: n, task: s.Task(n.id), err: err})
 }
 
 func (s *scheduler) start(n *node) {
-	n.isStarted, n.lastTried = true, time.Now()
+	s.beginTurn(n)
 	task := s.newTask(n)
 	if !n.isConstant && n.outcome != OK {
 		task.Log.Info("started", "event", "start")
@@ -33,11 +42,11 @@ func (s *scheduler) start(n *node) {
 	})
 
 	s.running++
-	step, startedAt, counted := n.step, s.tick(), !n.isShownDone()
+	step, counted := n.step, !n.isShownDone()
 	go func() {
 		began := time.Now()
 		err := execute(s.ctx, step, task, counted)
-		s.results <- result{node: n, task: task, err: err, startedAt: startedAt, took: time.Since(began)}
+		s.results <- result{node: n, task: task, err: err, took: time.Since(began)}
 	}()
 }
 

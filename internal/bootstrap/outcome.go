@@ -30,9 +30,6 @@ func (s *scheduler) await(n, awaited *node) {
 }
 
 func (s *scheduler) record(r result) {
-	if r.task == nil {
-		r.task = s.Task(r.node.id)
-	}
 	if s.env.DryRun && s.ctx.Err() == nil && !errors.Is(r.err, errHeld) {
 		s.foresee(&r)
 	}
@@ -66,7 +63,7 @@ func (s *scheduler) succeed(r result) {
 		if n.refreshes() {
 			report.RefreshedAt = time.Now()
 		}
-		order := r.startedAt
+		order := n.triedAt
 		if earlier, ok := s.applied[n.id]; ok {
 			order = earlier.order
 		}
@@ -83,7 +80,7 @@ func (s *scheduler) succeed(r result) {
 			"event", "end", "state", OK, "changed", changed, "duration_ms", r.took.Milliseconds())
 	}
 	n.value, n.hasValue, n.fingerprint = task.value, task.hasValue, task.fingerprint
-	n.outcome, n.appliedAt, n.isBehind, n.isInherited = OK, r.startedAt, false, false
+	n.outcome, n.appliedAt, n.isBehind, n.isInherited = OK, n.triedAt, false, false
 }
 
 func sameValue(a, b any) bool {

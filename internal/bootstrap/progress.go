@@ -30,9 +30,9 @@ type progress struct {
 
 	lastTried time.Time
 
-	// On the Engine's clock: its latest decode, the start of its latest success, and the latest
-	// change to its value or fingerprint.
-	decodedAt, appliedAt, changedAt int
+	// On the Engine's clock: its latest decode, the starts of its latest try and its latest success,
+	// and the latest change to its value or fingerprint.
+	decodedAt, triedAt, appliedAt, changedAt int
 }
 
 // isCurrent reports whether an earlier success still stands.

@@ -72,7 +72,7 @@ func (s *scheduler) examine(n *node) {
 		return
 	}
 	if err := n.linkFaults.Err(); err != nil {
-		s.record(result{node: n, err: err})
+		s.refuse(n, err)
 		return
 	}
 
@@ -99,9 +99,9 @@ func (s *scheduler) examine(n *node) {
 	case n.isCurrent():
 		s.finish(n)
 	case len(n.decoded.Faults) > 0:
-		s.record(result{node: n, err: n.decoded.Faults.Err()})
+		s.refuse(n, n.decoded.Faults.Err())
 	case n.decoded.Pending:
-		s.record(result{node: n, err: errors.New("a step that its templates name gave no value")})
+		s.refuse(n, errors.New("a step that its templates name gave no value"))
 	default:
 		s.start(n)
 	}
