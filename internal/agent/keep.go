@@ -35,59 +35,69 @@ func (s *Service) keepInBackground(ctx context.Context, engine *bootstrap.Engine
 func (s *Service) keep(ctx context.Context, engine *bootstrap.Engine) {
 	delays := retry.Backoff(firstRetry, longestRetry)
 	var pass bootstrap.Pass
+	var retryAt time.Time
 	for settled := false; ; {
-		err := s.lockedPass(ctx, engine, pass, !settled)
+		err := s.lockedPass(ctx, engine, pass, !settled && !pass.NoRetry)
 		if ctx.Err() != nil {
 			return
 		}
 		s.Lifecycle.Follow(engine)
 		report := engine.Report()
-		if !settled {
+		if !settled && !pass.NoRetry {
 			s.logOutcome(report, err, false)
+			settled = err == nil
 		}
 		if err != nil && !errors.Is(err, bootstrap.ErrStepFailed) {
 			s.Log.Error(err.Error())
 		}
-		settled = settled || err == nil
 		notifyStatus(s.Monitor.Verdict().Report)
 		// An idle process collects rarely, and would keep the pass's buffers from the workloads.
 		debug.FreeOSMemory()
 
-		var at time.Time
-		at, pass.Again = engine.NextRefresh()
-		if err == nil && !hasWorkLeft(report) {
+		switch {
+		case err == nil && settled && !hasWorkLeft(report):
 			delays.Reset()
-		} else if wait := delays.NextBackOff(); at.IsZero() || wait < time.Until(at) {
+			retryAt = time.Time{}
+		case retryAt.IsZero() || !pass.NoRetry:
+			wait := delays.NextBackOff()
 			s.Log.Info(fmt.Sprintf("trying what failed again in %s", wait.Round(time.Second)), "event", "retry")
-			at, pass.Again = time.Now().Add(wait), nil
+			retryAt = time.Now().Add(wait)
 		}
-		if !s.awaitPass(ctx, at, report.HoldsBack()) {
+		if pass = s.nextPass(ctx, engine, retryAt); ctx.Err() != nil {
 			return
-		}
-		if time.Now().Before(at) {
-			pass.Again = nil
 		}
 	}
 }
 
-// awaitPass waits until at, unless that is zero, or until steps that are held back may run.
-func (s *Service) awaitPass(ctx context.Context, at time.Time, holdsBack bool) (isDue bool) {
-	var due <-chan time.Time
-	if !at.IsZero() {
-		due = time.After(time.Until(at))
-	}
-	waiting := ctx
-	if holdsBack {
+// nextPass waits for the retry or the next refresh. Each has its own clock, so neither hurries the other.
+func (s *Service) nextPass(ctx context.Context, engine *bootstrap.Engine, retryAt time.Time) (pass bootstrap.Pass) {
+	refreshAt, refreshed := engine.NextRefresh()
+	leftPool := ctx
+	if engine.Report().HoldsBack() {
 		var cancel context.CancelFunc
-		waiting, cancel = s.Lifecycle.WhileInPool(ctx)
+		leftPool, cancel = s.Lifecycle.WhileInPool(ctx)
 		defer cancel()
 	}
 	select {
-	case <-due:
-	case <-waiting.Done():
+	case <-alarm(retryAt):
+	case <-alarm(refreshAt):
+	case <-leftPool.Done():
 	}
-	return ctx.Err() == nil
+	if isDue(refreshAt) {
+		pass.Again, pass.NoRetry = refreshed, !isDue(retryAt)
+	}
+	return pass
 }
+
+// alarm never fires for the zero time.
+func alarm(at time.Time) <-chan time.Time {
+	if at.IsZero() {
+		return nil
+	}
+	return time.After(time.Until(at))
+}
+
+func isDue(at time.Time) bool { return !at.IsZero() && !time.Now().Before(at) }
 
 func (s *Service) lockedPass(ctx context.Context, engine *bootstrap.Engine, pass bootstrap.Pass, prune bool) error {
 	engine.Prepare()

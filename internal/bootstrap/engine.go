@@ -112,6 +112,8 @@ type Pass struct {
 	Only []string
 	// Again names steps to run although they have succeeded. Those that use them follow if they changed.
 	Again []string
+	// NoRetry leaves alone the other steps that have failed, unless something that they use has changed.
+	NoRetry bool
 	// valuesOnly runs only values and the network settings, whatever else they need.
 	valuesOnly bool
 }

@@ -37,8 +37,16 @@ type progress struct {
 
 // isCurrent reports whether an earlier success still stands.
 func (n *node) isCurrent() bool {
-	return n.outcome == OK && !n.isForced && !n.isBehind &&
-		!slices.ContainsFunc(n.edges, func(e edge) bool { return e.to.changedAt > n.appliedAt })
+	return n.outcome == OK && !n.isForced && !n.isBehind && !n.hasNewInputs(n.appliedAt)
+}
+
+// wouldFailAgain reports whether its latest try failed, and nothing but time has changed since.
+func (n *node) wouldFailAgain() bool {
+	return (n.outcome == Failed || n.isBehind) && !n.isForced && !n.hasNewInputs(n.triedAt)
+}
+
+func (n *node) hasNewInputs(since int) bool {
+	return slices.ContainsFunc(n.edges, func(e edge) bool { return e.to.changedAt > since })
 }
 
 func (n *node) hasNewValues() bool {

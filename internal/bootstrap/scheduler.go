@@ -18,8 +18,8 @@ type scheduler struct {
 	results chan result
 	running int
 	// mustLink is set when a render changed some step's links. Nothing starts until they are inferred again.
-	mustLink   bool
-	valuesOnly bool
+	mustLink bool
+	Pass
 }
 
 func newScheduler(ctx context.Context, e *Engine, selection Pass) *scheduler {
@@ -28,7 +28,7 @@ func newScheduler(ctx context.Context, e *Engine, selection Pass) *scheduler {
 		n.isWanted = len(selection.Only) == 0 || slices.Contains(selection.Only, n.id)
 		n.isForced = slices.Contains(selection.Again, n.id)
 	}
-	return &scheduler{Engine: e, ctx: ctx, shared: &sharedReads{}, valuesOnly: selection.valuesOnly, queue: slices.Clone(e.graph.nodes),
+	return &scheduler{Engine: e, ctx: ctx, shared: &sharedReads{}, Pass: selection, queue: slices.Clone(e.graph.nodes),
 		results: make(chan result, len(e.graph.nodes))}
 }
 
@@ -96,7 +96,7 @@ func (s *scheduler) examine(n *node) {
 	case n.followsHeld():
 		s.hold(n)
 		s.finish(n)
-	case n.isCurrent():
+	case n.isCurrent(), s.NoRetry && n.wouldFailAgain():
 		s.finish(n)
 	case len(n.decoded.Faults) > 0:
 		s.refuse(n, n.decoded.Faults.Err())

@@ -1,0 +1,31 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestARefreshDoesNotHurryTheRetryOfAFailedStep(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", `version: 1
+vars:
+  release: {from: "file:$DIR/release", refresh: 1s}
+files:
+  conf: {path: $DIR/conf, template: "{{ .vars.release }}"}
+commands:
+  broken: {run: ["false"], optional: true}
+`)
+	s.write("release", "0")
+	s.start("run")
+	for _, release := range []string{"1", "2", "3", "4"} {
+		s.write("release", release)
+		s.eventually("the refresh", func() bool { return s.read("conf") == release })
+	}
+	// Each try but the first is announced with its delay.
+	log := s.read("log")
+	assert.LessOrEqual(t, strings.Count(log, "failed, but is optional"), strings.Count(log, "trying what failed again")+1, log)
+	s.eventually("the retry", func() bool { return strings.Count(s.read("log"), "failed, but is optional") > 1 })
+}
