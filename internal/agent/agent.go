@@ -141,6 +141,8 @@ func (a *Agent) logOutcome(report bootstrap.Report, err error, partial bool) {
 		a.Log.Info(fmt.Sprintf("done in %s", took), "event", "done")
 	case err == nil:
 		a.Log.Info(fmt.Sprintf("ready after %s; %s changed", took, steps(changed)), "event", "ready")
+	case errors.Is(err, bootstrap.ErrStepFailed) && report.State == bootstrap.Ready:
+		a.Log.Warn("still ready, but some steps could not be checked again; see bootagent status", "event", "refresh_failed")
 	case errors.Is(err, bootstrap.ErrStepFailed) && len(failed) == 0:
 		a.Log.Error(fmt.Sprintf("not ready: %s blocked; see bootagent status", steps(blocked)), "event", "failed")
 	case errors.Is(err, bootstrap.ErrStepFailed):

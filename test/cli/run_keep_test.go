@@ -1,10 +1,12 @@
 package cli
 
 import (
+	"os"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func TestARefreshDoesNotHurryTheRetryOfAFailedStep(t *testing.T) {
@@ -28,4 +30,17 @@ commands:
 	log := s.read("log")
 	assert.LessOrEqual(t, strings.Count(log, "failed, but is optional"), strings.Count(log, "trying what failed again")+1, log)
 	s.eventually("the retry", func() bool { return strings.Count(s.read("log"), "failed, but is optional") > 1 })
+}
+
+func TestARestartWithoutASecretIsNotLoggedAsAFailedBoot(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\nsecrets: {token: \"file:$DIR/token\"}\n")
+	s.write("token", "canary")
+	s.mustRun("apply")
+	require.NoError(t, os.Remove(s.path("token")))
+	s.start("run")
+	s.eventually("the pass", func() bool { return strings.Contains(s.read("log"), "trying what failed again") })
+	assert.Equal(t, "ready", s.status().State)
+	assert.NotContains(t, s.read("log"), "not ready")
 }
