@@ -84,7 +84,7 @@ func (s *Service) work(life context.Context) error {
 		if engine, err = s.newEngine(config.graph, false); err != nil {
 			return err
 		}
-		engine.Inherit(s.engine.Report())
+		engine.Succeed(s.engine)
 		s.putInForce(config)
 	}
 }

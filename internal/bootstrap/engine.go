@@ -86,6 +86,16 @@ func (e *Engine) Inherit(earlier Report) {
 	}
 }
 
+// Succeed is Inherit from an engine of this process, whose probes go on until each step has set its own.
+func (e *Engine) Succeed(earlier *Engine) {
+	e.Inherit(earlier.Report())
+	for _, n := range e.graph.nodes {
+		if n.isInherited {
+			e.probes[n.id] = earlier.probes[n.id]
+		}
+	}
+}
+
 // Carry takes over an earlier report's results for a pass that is limited to some steps, so that the
 // status stays whole. Unlike Inherit it vouches for nothing: a step that runs gives its own result.
 func (e *Engine) Carry(earlier Report) {

@@ -1,9 +1,12 @@
 package cli
 
 import (
+	"fmt"
 	"os"
 	"strings"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -43,4 +46,26 @@ func TestARestartWithoutASecretIsNotLoggedAsAFailedBoot(t *testing.T) {
 	s.eventually("the pass", func() bool { return strings.Contains(s.read("log"), "trying what failed again") })
 	assert.Equal(t, "ready", s.status().State)
 	assert.NotContains(t, s.read("log"), "not ready")
+}
+
+func TestAReloadKeepsAFailingCheckAndClosesAPortThatIsGone(t *testing.T) {
+	t.Parallel()
+	s, address := newSandbox(t), freeAddress(t)
+	s.write("config.yaml", fmt.Sprintf(`version: 1
+vars:
+  database: {from: "file:$DIR/database", wait: true}
+health: {listen: %q, checks: {database: {tcp: "{{ .vars.database }}"}}}
+`, address))
+	s.write("database", freeAddress(t))
+	agent := s.start("run")
+	s.awaitCodes(address, "200 200 503")
+
+	require.NoError(t, os.Remove(s.path("database")))
+	require.NoError(t, agent.Process.Signal(syscall.SIGHUP))
+	s.eventually("the new pass", func() bool { return strings.Contains(s.read("log"), "waiting for") })
+	assert.Equal(t, "200 200 503", codes(address))
+
+	s.write("config.yaml", "version: 1\n")
+	require.NoError(t, agent.Process.Signal(syscall.SIGHUP))
+	assert.Eventually(t, func() bool { return codes(address) == "0 0 0" }, 30*time.Second, pollEvery)
 }

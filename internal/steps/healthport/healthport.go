@@ -30,6 +30,11 @@ func Section(server *health.Server, prober *health.Prober, firewall Firewall) bo
 		Name:   "health",
 		Doc:    "The port on which `bootagent run` serves health and metrics. Without this section, no port is opened.",
 		Single: true,
+		Absent: func() {
+			if server != nil {
+				server.Close()
+			}
+		},
 	}, func(_ string, spec Spec) bootstrap.Step {
 		return &step{Spec: spec, server: server, prober: prober, firewall: firewall}
 	})
