@@ -17,9 +17,9 @@ const (
 
 // loadAtStart is for the service, which in an image may start before cloud-init has written the config.
 // It watches the files and not cloud-init's end, for which one of cloud-init's commands may be waiting in turn.
-func (s *Service) loadAtStart(ctx context.Context) (loaded, error) {
+func (s *Service) loadAtStart(ctx context.Context, loader Loader) (loaded, error) {
 	wasAtWork := isCloudInitAtWork()
-	config, err := s.Config.loadToApply(ctx, s.Log)
+	config, err := loader.loadToApply(ctx, s.Log)
 	if !errors.Is(err, ErrNoConfig) || !wasAtWork {
 		return config, err
 	}
@@ -36,7 +36,7 @@ func (s *Service) loadAtStart(ctx context.Context) (loaded, error) {
 	if describeConfigFiles() == "" {
 		return config, err
 	}
-	return s.Config.loadToApply(ctx, s.Log)
+	return loader.loadToApply(ctx, s.Log)
 }
 
 func isCloudInitAtWork() bool {

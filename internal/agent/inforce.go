@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"bootagent/internal/bootstrap"
@@ -12,21 +13,33 @@ import (
 // started, although the config's source may be down by then, or hold something else.
 const inForceKind, inForceName = "config", "in-force"
 
+type inForce struct {
+	Sources []string `json:"sources"`
+	Layers  []Layer  `json:"layers"`
+}
+
 // putInForce comes before a converge, which also ends any earlier drain.
 func (a *Agent) putInForce(config loaded) {
-	if err := a.Run.Save(inForceKind, inForceName, config.layers); err != nil {
+	if err := a.Run.Save(inForceKind, inForceName, inForce{a.Config.Sources, config.layers}); err != nil {
 		a.Log.Warn("a drain will have to read the config again: " + err.Error())
 	}
 	a.Lifecycle.Resume()
 }
 
 func (a *Agent) configInForce() (_ loaded, found bool) {
-	var layers []Layer
-	if found, _ := a.Run.Load(inForceKind, inForceName, &layers); !found {
+	var record inForce
+	if found, _ := a.Run.Load(inForceKind, inForceName, &record); !found {
 		return loaded{}, false
 	}
-	config, err := a.Config.parse(slog.New(slog.DiscardHandler), layers)
+	config, err := a.Config.parse(slog.New(slog.DiscardHandler), record.Layers)
 	return config, err == nil
+}
+
+// isOwnConfigInForce is false after an apply of other sources.
+func (a *Agent) isOwnConfigInForce() bool {
+	var record inForce
+	found, _ := a.Run.Load(inForceKind, inForceName, &record)
+	return found && slices.Equal(record.Sources, a.Config.Sources)
 }
 
 // endingEngine is for a drain in a process that has not converged.

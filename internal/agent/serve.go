@@ -17,6 +17,8 @@ type Service struct {
 
 	// engine is nil until there is a config.
 	engine *bootstrap.Engine
+	// isReloadDue is set when the service has started without waiting for the config's source.
+	isReloadDue bool
 }
 
 // Serve keeps the VM at work while no notice is in force, and drained while one is, until stop

@@ -3,9 +3,13 @@ package agent
 import (
 	"context"
 	"errors"
+	"time"
 
 	"bootagent/internal/bootstrap"
 )
+
+// restartPatience is how long the health port may stay closed for a config's source, when there is a config in force.
+const restartPatience = 5 * time.Second
 
 // firstEngine is for the agent's start, and for the end of a drain.
 func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
@@ -14,7 +18,11 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 	if noEarlier != nil {
 		s.writeStatus(configReport(bootstrap.Booting, bootstrap.StepReport{State: bootstrap.Running, Waiting: "waiting for the config to be read"}))
 	}
-	config, refusal := s.loadAtStart(ctx)
+	loader, canFallBack := s.Config, wasDraining || s.isOwnConfigInForce()
+	if canFallBack {
+		loader.Timeout = restartPatience
+	}
+	config, refusal := s.loadAtStart(ctx, loader)
 	if ctx.Err() != nil {
 		return nil, ctx.Err()
 	}
@@ -25,12 +33,13 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 		return nil, refusal
 	}
 	if refusal != nil {
-		inForce, found := s.configInForce()
-		if !wasDraining || !found {
+		kept, found := s.configInForce()
+		if !canFallBack || !found {
 			s.refuse(ctx, config, refusal)
 			return nil, refusal
 		}
-		config = inForce
+		_, isFaulty := errors.AsType[*InputError](refusal)
+		config, s.isReloadDue = kept, !isFaulty
 	}
 	// Making the hash key must not race with an apply's, nor the converge with a drain that is winding down.
 	if noEarlier != nil || wasDraining {
@@ -44,13 +53,13 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if refusal != nil {
-		s.keepConfig(engine, refusal)
-	}
 	if wasDraining {
 		s.writeStatus(engine.Report()) // What was done before the drain no longer stands, even if the agent dies now.
 	} else {
 		engine.Inherit(earlier.Report)
+	}
+	if refusal != nil {
+		s.keepConfig(engine, refusal)
 	}
 	s.putInForce(config)
 	return engine, nil
@@ -66,11 +75,14 @@ func (s *Service) refuse(ctx context.Context, config loaded, refusal error) {
 // nextConfig waits for a reload that gives a valid config, or for ctx to end.
 func (s *Service) nextConfig(ctx context.Context, engine *bootstrap.Engine) (_ loaded, ok bool) {
 	for {
-		select {
-		case <-ctx.Done():
-			return loaded{}, false
-		case <-s.Reload:
+		if !s.isReloadDue {
+			select {
+			case <-ctx.Done():
+				return loaded{}, false
+			case <-s.Reload:
+			}
 		}
+		s.isReloadDue = false
 		s.Log.Info("reading the config again", "event", "reload")
 		config, err := s.Config.loadToApply(ctx, s.Log)
 		if err == nil || ctx.Err() != nil {

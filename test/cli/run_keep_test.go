@@ -69,3 +69,26 @@ health: {listen: %q, checks: {database: {tcp: "{{ .vars.database }}"}}}
 	require.NoError(t, agent.Process.Signal(syscall.SIGHUP))
 	assert.Eventually(t, func() bool { return codes(address) == "0 0 0" }, 30*time.Second, pollEvery)
 }
+
+func TestARestartKeepsTheConfigInForceIfItCannotBeReadAgain(t *testing.T) {
+	t.Parallel()
+	s, address := newSandbox(t), freeAddress(t)
+	config := fmt.Sprintf("version: 1\nhealth: {listen: %q}\n", address)
+	s.write("config.yaml", config)
+	agent := s.start("run")
+	s.awaitCodes(address, "200 200 200")
+	require.Zero(t, s.stop(agent))
+
+	s.write("config.yaml", config+"file: {}\n")
+	agent = s.start("run")
+	s.eventually("the refusal", func() bool { return strings.Contains(s.read("log"), `did you mean "files"?`) })
+	require.Contains(t, s.read("log"), "stays in force")
+	s.awaitCodes(address, "200 200 200")
+	s.eventually("the refusal in the status", func() bool { return strings.Contains(s.mustRun("status").stdout, `did you mean "files"?`) })
+	require.Zero(t, s.stop(agent))
+
+	// What was applied from another source is not the service's to keep.
+	s.write("other.yaml", "version: 1\n")
+	s.mustRun("apply", "-c", s.path("other.yaml"))
+	assert.Equal(t, 2, s.run("run").code)
+}
