@@ -60,6 +60,16 @@ func (t *Task) mark(place private, isPrivate bool) error {
 	return t.State.Save(privateKind, place.name(), place)
 }
 
+// holdsSecret reports whether a step has put a secret into the file, which the config may no longer say.
+func (t *Task) holdsSecret(path string) bool {
+	names, _ := t.State.Names(privateKind) // Who may not read the records has no more right to the file than others.
+	return slices.ContainsFunc(names, func(name string) bool {
+		var place private
+		found, _ := t.State.Load(privateKind, name, &place)
+		return found && place.Path == path
+	})
+}
+
 func removePrivate(task *Task) error {
 	names, err := task.State.Names(privateKind)
 	for _, name := range names {

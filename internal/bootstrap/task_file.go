@@ -29,6 +29,9 @@ func (t *Task) WriteFile(path string, content secrets.Value, attributes atomicfi
 	if current.Content != nil && bytes.Equal(current.Content, wanted) {
 		change.Summary = "set the mode and owner of " + path
 	} else if t.DryRun {
+		if t.holdsSecret(path) {
+			content = secrets.New(content.Reveal())
+		}
 		change.Diff = Diff(path, current, content)
 	}
 	return true, t.change(change, func() error { return atomicfile.Write(path, wanted, attributes) })

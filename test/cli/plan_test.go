@@ -67,3 +67,24 @@ files: {end: {path: "/mnt/data/{{ .vars.name }}", template: "{{ .secrets.token }
   s1 --> s3
 `, s.mustRun("plan", "--mermaid").stdout)
 }
+
+func TestAPlanHidesASecretThatAFileNoLongerGets(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("token", "canary-token")
+	s.write("config.yaml", `version: 1
+secrets: {token: "file:$DIR/token"}
+files:
+  whole: {path: $DIR/whole, template: "{{ .secrets.token }}", mode: "0644"}
+  line: {path: $DIR/lines, line: "token={{ .secrets.token }}", mode: "0644"}
+`)
+	s.mustRun("apply")
+	s.write("config.yaml", `version: 1
+files:
+  whole: {path: $DIR/whole, content: none}
+  line: {path: $DIR/lines, line: other}
+`)
+	plan := s.mustRun("plan").stdout
+	assert.Contains(t, plan, "[redacted]")
+	assert.NotContains(t, plan, "canary")
+}
