@@ -80,3 +80,14 @@ func TestDockerdRestartsOnceThoughTheAgentIsKilled(t *testing.T) {
 		assert.Equal(t, starts, dockerdStarts(h), "killed after %q", kill.after)
 	}
 }
+
+func TestDockerdThatIsNotInstalledIsNamedAtOnce(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	h.Sh("find /etc/systemd /lib/systemd -name 'docker.s*' -delete; rm -f /etc/init.d/docker; systemctl daemon-reload")
+	h.Configure("version: 1\ncontainers: { web: { image: 127.0.0.1:5000/app } }")
+	apply := h.Start("bootagent", "apply")
+	h.Eventually("the pull to wait", func() bool { return strings.Contains(apply.Output(), "images.web") })
+	t.Log(apply.Output())
+	assert.Contains(t, apply.Output(), "docker.service does not exist, so what needs Docker waits")
+}

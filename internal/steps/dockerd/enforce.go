@@ -34,6 +34,9 @@ func (s *step) enforce(ctx context.Context, task *bootstrap.Task, u *update) err
 		if !s.isImplied {
 			task.Log.Warn(fmt.Sprintf("%s; the settings take effect when Docker is first started", status))
 		}
+		if s.isNeeded && !task.DryRun && s.Docker.Ping(ctx) != nil {
+			task.Log.Warn(fmt.Sprintf("%s, so what needs Docker waits for it until its timeout; install Docker with a packages entry", status))
+		}
 		return nil
 	case !status.IsActive():
 		if !s.isNeeded && status.FileState != "enabled" {
