@@ -1,12 +1,12 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"time"
 
 	"bootagent/test/fleet"
@@ -61,8 +61,8 @@ func startFleet(l *lab, secrets []object) (seconds float64, _ error) {
 		if err != nil {
 			return 0, err
 		}
-		agents[i] = s.command(ctx, "/bin/sh", "-c", `read -r _; exec "$0" apply`, l.agent)
-		agents[i].Stdin, agents[i].Stderr = gate, &bytes.Buffer{}
+		agents[i] = s.command(ctx, "/bin/sh", "-c", `read -r _; exec "$0" apply 2>log`, l.agent)
+		agents[i].Stdin = gate
 		if err := s.configure(secretsConfig("$SITE")); err != nil {
 			return 0, err
 		}
@@ -74,7 +74,8 @@ func startFleet(l *lab, secrets []object) (seconds float64, _ error) {
 	errs := []error{opener.Close()}
 	for _, agent := range agents {
 		if err := agent.Wait(); err != nil {
-			errs = append(errs, fmt.Errorf("an agent: %w\n%s", err, agent.Stderr))
+			output, _ := os.ReadFile(filepath.Join(agent.Dir, "log"))
+			errs = append(errs, fmt.Errorf("an agent: %w\n%s", err, output))
 		}
 	}
 	seconds = time.Since(start).Seconds()

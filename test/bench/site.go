@@ -35,7 +35,7 @@ func (s site) configure(config string) error {
 
 func (s site) command(ctx context.Context, argv ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.Dir, cmd.WaitDelay = s.dir, time.Second
+	cmd.Dir, cmd.WaitDelay = s.dir, 10*time.Second
 	cmd.Env = append([]string{
 		"BOOTAGENT_CONFIG=" + s.path("config.yaml"), "BOOTAGENT_STATE_DIR=" + s.path("state"), "BOOTAGENT_RUN_DIR=" + s.runDir,
 	}, s.env...)
