@@ -2,6 +2,7 @@ package bootstrap
 
 import (
 	"context"
+	"maps"
 	"slices"
 )
 
@@ -35,7 +36,28 @@ func (e *Engine) Ending(ctx context.Context, alsoRender ...string) []Applied {
 		visit(n)
 	}
 	slices.Reverse(steps)
-	return steps
+	return append(e.leftovers(steps), steps...)
+}
+
+// leftovers lists what earlier configs made and none of the steps will end: its entry is gone, or skipped.
+func (e *Engine) leftovers(steps []Applied) (found []Applied) {
+	for _, section := range e.graph.sections {
+		if section.Leftovers == nil {
+			continue
+		}
+		keep := slices.DeleteFunc(e.graph.entryNames(section.Name), func(name string) bool {
+			return !slices.ContainsFunc(steps, func(step Applied) bool { return step.Task.ID == section.id(name) })
+		})
+		task := e.Task(section.Name)
+		left, err := section.Leftovers(task, keep)
+		if err != nil {
+			task.Log.Warn("the drain may miss what an earlier config made: " + err.Error())
+		}
+		for _, name := range slices.Sorted(maps.Keys(left)) {
+			found = append(found, Applied{Step: left[name], Task: e.Task(section.id(name))})
+		}
+	}
+	return found
 }
 
 // recall gets back what lives only in an agent's memory: the way onto the network, and the values that some steps name.

@@ -42,6 +42,9 @@ type Section struct {
 	// Prune removes what earlier configs made and this one, whose entries are keep, does not name.
 	// It is called even if the config lacks the section, and must be quick when there is nothing to do.
 	Prune func(ctx context.Context, task *Task, keep []string) error
+	// Leftovers returns, by name, steps that can end what Prune has yet to remove. They are made from the
+	// records alone, and never converged.
+	Leftovers func(task *Task, keep []string) (map[string]Step, error)
 	// Clean takes down, before imaging, what any config has left running. It must be quick when there is nothing.
 	Clean func(ctx context.Context, task *Task) error
 	// ImageRecords are the kinds of its state records that hold no secret and no identity, and may stay in an image.

@@ -34,6 +34,7 @@ func TestGitLab(t *testing.T) {
 		"drain and stop":                      drainAndStop,
 		"a restart spares jobs":               restartSparesJobs,
 		"the working directory":               workingDirectory,
+		"a drain before the pruning is over":  drainOfALeftover,
 		"the store":                           store,
 	} {
 		t.Run(name, func(t *testing.T) {

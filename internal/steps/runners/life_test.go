@@ -216,3 +216,26 @@ func renamedEntry(t *testing.T, v *vm) {
 	require.Len(t, v.config().Runners, 2)
 	assert.ElementsMatch(t, []string{v.gitlab.Runners()[0].Token, v.gitlab.Runners()[1].Token}, []string{v.config().Runners[0].Token, v.config().Runners[1].Token})
 }
+
+func drainOfALeftover(t *testing.T, v *vm) {
+	v.mustConverge(withAccessToken)
+	job := v.gitlab.AddJob(time.Hour)
+	v.await(job, gitlab.Running)
+	skipped := "runners:\n" + strings.Replace(v.entry("ci", withAccessToken), "timeout: 1m", "when: false", 1)
+	assert.Len(t, v.Engine(skipped).Ending(t.Context()), 1)
+
+	engine := v.Engine("{}")
+	ctx, interrupt := context.WithCancel(t.Context())
+	pruned := make(chan error)
+	go func() { _, err := engine.Prune(ctx); pruned <- err }()
+	v.eventually(func() bool { return strings.Contains(v.systemctl("status"), "draining") })
+	interrupt()
+	require.Error(t, <-pruned)
+
+	ending := engine.Ending(t.Context())
+	require.Len(t, ending, 1)
+	v.applied = ending[0]
+	require.NoError(t, v.runner().Stop(t.Context(), v.applied.Task))
+	v.end()
+	assert.Empty(t, v.gitlab.Runners())
+}

@@ -69,10 +69,11 @@ func Section(machine Machine) bootstrap.Section {
 		return errors.Join(gitlab.prune(ctx, task, keptBy(false)), machine.pruneGitHub(ctx, task, keptBy(true)))
 	}
 	return bootstrap.Define(bootstrap.Section{
-		Name:  "runners",
-		Doc:   "CI runners, registered once and run as systemd units.",
-		Prune: prune,
-		Clean: func(ctx context.Context, task *bootstrap.Task) error { return prune(ctx, task, nil) },
+		Name:      "runners",
+		Doc:       "CI runners, registered once and run as systemd units.",
+		Prune:     prune,
+		Leftovers: gitlab.leftovers,
+		Clean:     func(ctx context.Context, task *bootstrap.Task) error { return prune(ctx, task, nil) },
 	}, func(name string, spec Spec) bootstrap.Step {
 		if isGitHub.Store(name, spec.GitHub != nil); spec.GitHub != nil {
 			return &githubRunner{Machine: machine, name: name, entry: spec, spec: *spec.GitHub}
