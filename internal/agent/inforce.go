@@ -51,7 +51,7 @@ func (a *Agent) endingEngine(ctx context.Context) (*bootstrap.Engine, error) {
 		defer cancel()
 		var err error
 		if config, err = a.Config.loadToApply(ctx, a.Log); err != nil {
-			a.Log.Warn("there is no config, so there is nothing to stop: " + err.Error())
+			a.Log.Warn("there is no usable config, so only registered runners are drained: " + err.Error())
 			if config, err = a.Config.parse(a.Log, []Layer{{"none", []byte("version: " + bootstrap.ConfigVersion)}}); err != nil {
 				return nil, err
 			}

@@ -70,7 +70,9 @@ func (s *Service) work(life context.Context) error {
 	ctx, cancel := s.Lifecycle.WhileReasonIs(life, "")
 	defer cancel()
 	engine, err := s.firstEngine(ctx)
-	if err != nil {
+	if err != nil && s.Lifecycle.Reason() != "" {
+		return nil // A drain needs no config.
+	} else if err != nil {
 		return ignoreCancel(ctx, err)
 	}
 	for {

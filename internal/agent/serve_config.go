@@ -68,7 +68,7 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 func (s *Service) refuse(ctx context.Context, config loaded, refusal error) {
 	s.writeStatus(configReport(bootstrap.Broken, bootstrap.StepReport{State: bootstrap.Failed, Error: refusal.Error()}))
 	if config.graph != nil {
-		s.Lifecycle.Refused(ctx, config.graph)
+		s.Lifecycle.Refused(ctx, config.graph, refusal)
 	}
 }
 

@@ -3,6 +3,7 @@ package lifecycle
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"bootagent/internal/bootstrap"
@@ -32,8 +33,9 @@ func (m *Manager) endOnFailure(ctx context.Context) {
 	}
 }
 
-// Refused fails a boot whose config has faults, by what can be read of its lifecycle section.
-func (m *Manager) Refused(ctx context.Context, graph *bootstrap.Graph) {
+// Refused fails a boot whose config has faults, by what can be read of its lifecycle section. If that
+// ends the VM, it posts a notice: a runner may be registered from an earlier boot.
+func (m *Manager) Refused(ctx context.Context, graph *bootstrap.Graph, refusal error) {
 	if m.has(bootedRecord) {
 		return
 	}
@@ -46,7 +48,8 @@ func (m *Manager) Refused(ctx context.Context, graph *bootstrap.Graph) {
 		cancel()
 	}
 	if settings.OnFailure.ends() {
-		m.end(ctx, settings.OnFailure)
+		fault, _, _ := strings.Cut(refusal.Error(), "\n")
+		m.post(outcome, Notice{Reason: "the config was refused: " + fault, Then: settings.OnFailure})
 	}
 }
 

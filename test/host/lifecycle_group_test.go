@@ -192,3 +192,17 @@ func TestLifecycleFaultyConfigTerminates(t *testing.T) {
 	assert.Equal(t, []string{aws.InstanceID}, cloud.Terminated())
 	assert.Equal(t, []string{lifecycleAbandoned}, member.Results())
 }
+
+func TestLifecycleFaultyConfigAfterARebootLeavesNoRunner(t *testing.T) {
+	h := newLifecycleHost(t, testhost.Options{})
+	h.configure("")
+	h.StartService()
+	h.awaitReady()
+	assert.Len(t, h.gitlab.Runners(), 1)
+	h.Run("systemctl", "stop", "bootagent")
+	h.Run("rm", "-r", "/run/bootagent") // As a reboot does.
+	h.configure("lifecycle: {on_failure: poweroff}\nfiles: {a: {paht: /a}}")
+	h.Run("systemctl", "start", "bootagent")
+	h.WaitOff()
+	assert.Empty(t, h.gitlab.Runners())
+}
