@@ -75,7 +75,9 @@ func (f *fake) Links(l *bootstrap.Links) {
 	if f.Gives != "" {
 		l.Provides(f.Gives)
 	}
-	if f.Follows != "" {
+	if f.Follows == bootstrap.Network {
+		l.UsesNetwork()
+	} else if f.Follows != "" {
 		l.Follows(f.Follows)
 	}
 }

@@ -128,7 +128,7 @@ func (x makers) edgesFor(c claim) (firm, weak []edge) {
 
 func (m maker) edge(c claim) edge {
 	e := edge{to: m.node, bond: dependent, path: m.target, toSystemDisk: c.target == string(SystemDisks)}
-	if c.verb == follows && c.target != string(Network) {
+	if c.verb == follows {
 		e.bond = ordered
 	} else if m.verb == mounts {
 		e.bond = consuming

@@ -13,8 +13,7 @@ type Name string
 
 // Names that several kinds of step share.
 const (
-	// Network is the proxy and the trusted CAs. Its failure blocks even the steps that only follow it,
-	// which would otherwise go round the proxy.
+	// Network is the proxy and the trusted CAs. Steps wait for it with UsesNetwork.
 	Network Name = "network"
 	// Packages is whatever programs, users and units the package manager installs.
 	Packages Name = "packages"
@@ -104,6 +103,10 @@ func (l *Links) Needs(name Name) { l.claims = append(l.claims, claim{needs, stri
 // Follows is for what a step may or may not need. It waits as Needs does, except for a provider
 // that waits for this step, and it goes on if the provider fails.
 func (l *Links) Follows(name Name) { l.claims = append(l.claims, claim{follows, string(name)}) }
+
+// UsesNetwork waits for the proxy and the CAs, unless they wait for this step, as for a password from a
+// store. Their failure blocks the step, which would otherwise go round the proxy.
+func (l *Links) UsesNetwork() { l.claims = append(l.claims, claim{needsUnlessNeeded, string(Network)}) }
 
 // NeedsOwner waits for the user and group, which a users entry or a package may make.
 func (l *Links) NeedsOwner(owner account.Owner) {

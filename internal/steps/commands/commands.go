@@ -55,7 +55,7 @@ type record struct {
 func (s *step) Links(links *bootstrap.Links) {
 	links.NeedsOwner(s.User)
 	links.Follows(bootstrap.Packages)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.ReadsTree(s.WorkingDir)
 	for _, value := range s.Environment {
 		if !value.IsSecret() {

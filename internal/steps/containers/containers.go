@@ -57,7 +57,7 @@ func containerNamed(name string) bootstrap.Name { return bootstrap.Name("contain
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Needs(bootstrap.Docker)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.Owns(containerNamed(s.name()))
 	s.WatchLinks(links)
 	for _, volume := range s.Volumes {

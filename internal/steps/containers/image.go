@@ -73,7 +73,7 @@ func (s *imageStep) Baking() bootstrap.Baking {
 
 func (s *imageStep) Links(links *bootstrap.Links) {
 	links.Needs(bootstrap.Docker)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	s.RegistryAuth.links(links)
 }
 

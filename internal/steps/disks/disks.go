@@ -44,7 +44,7 @@ func (s *Step) Links(links *bootstrap.Links) {
 		links.Provides(bootstrap.SystemDisks)
 	}
 	if strings.HasPrefix(string(s.spec.Device), "ebs:") {
-		links.Follows(bootstrap.Network) // It may have to ask EC2.
+		links.UsesNetwork() // It may have to ask EC2.
 	}
 }
 

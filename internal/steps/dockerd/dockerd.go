@@ -81,7 +81,7 @@ func (*step) Baking() bootstrap.Baking { return bootstrap.BakedIfNeeded }
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Docker)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.Follows(bootstrap.Packages)
 	links.Reads(cmp.Or(s.DataRoot, defaultDataRoot))
 	links.Reads(containerdRoot)

@@ -57,7 +57,7 @@ func (s *step) Links(links *bootstrap.Links) {
 		links.Fills(s.spec.Extract.To)
 	}
 	links.NeedsOwner(s.spec.Owner)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 }
 
 func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {

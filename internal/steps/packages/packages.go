@@ -51,7 +51,7 @@ func (*step) Baking() bootstrap.Baking { return bootstrap.Baked }
 
 func (s *step) Links(links *bootstrap.Links) {
 	links.Provides(bootstrap.Packages)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.Follows(bootstrap.SystemDisks)
 	for _, settings := range []config.Path{"/etc/apt", "/etc/dpkg", "/etc/dnf", "/etc/yum.repos.d", "/etc/pki/rpm-gpg", "/usr/share/keyrings"} {
 		links.ReadsTree(settings)

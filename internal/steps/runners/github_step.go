@@ -25,7 +25,7 @@ type githubRunner struct {
 func (r *githubRunner) Links(links *bootstrap.Links) {
 	directory := string(r.spec.Directory)
 	links.Owns(bootstrap.Unit(githubUnit(r.name)))
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.Follows(bootstrap.Packages)
 	links.Follows(bootstrap.Docker)
 	links.NeedsOwner(r.spec.User)

@@ -12,7 +12,7 @@ func (r *gitlabRunner) Links(links *bootstrap.Links) {
 	unit := unitName(string(r.spec.ConfigPath))
 	links.Provides(bootstrap.Unit(unit))
 	links.Watches(config.Path(systemd.UnitPath(unit) + ".d"))
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.Follows(bootstrap.Packages)
 	links.NeedsOwner(r.spec.User)
 	if r.setting("executor") == "docker" {

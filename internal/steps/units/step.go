@@ -58,7 +58,7 @@ func (s *step) Links(links *bootstrap.Links) {
 		return // A mask is often meant to keep a package from starting its service.
 	}
 	links.Follows(bootstrap.Packages)
-	links.Follows(bootstrap.Network)
+	links.UsesNetwork()
 	links.NeedsOwner(s.spec.User)
 	unitFile := config.Path(systemd.UnitPath(s.name))
 	links.Watches(unitFile + ".d")

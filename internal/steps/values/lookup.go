@@ -54,7 +54,6 @@ func linkSource(links *bootstrap.Links, from source.Ref) {
 	if path, isFile := from.FilePath(); isFile {
 		links.Reads(config.Path(path))
 	} else if from != "" && !from.IsLocal() {
-		// Not Needs: the proxy's password or a CA may itself come from a store.
-		links.Follows(bootstrap.Network)
+		links.UsesNetwork()
 	}
 }
