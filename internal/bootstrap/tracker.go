@@ -8,9 +8,8 @@ import (
 
 // tracker is the part of an Engine that other goroutines see.
 type tracker struct {
-	mu       sync.Mutex
-	report   Report
-	draining bool
+	mu     sync.Mutex
+	report Report
 	// undone counts the steps that stand between the VM and readiness.
 	undone  int
 	applied map[string]Applied
@@ -35,7 +34,7 @@ func (t *tracker) Report() Report {
 	if t.snapshot == nil {
 		snapshot := t.report
 		snapshot.Steps = slices.Clone(snapshot.Steps)
-		if snapshot.State = stateOf(snapshot.Steps); t.draining {
+		if snapshot.State = stateOf(snapshot.Steps); snapshot.Drain != nil {
 			snapshot.State = Draining
 		}
 		t.snapshot = &snapshot
@@ -53,12 +52,9 @@ func (t *tracker) Changed() <-chan struct{} {
 	return t.changed
 }
 
-// SetDraining sets whether the Report's state is Draining, whatever the steps say.
-func (t *tracker) SetDraining(draining bool) { t.change(func() { t.draining = draining }) }
-
-// SetDrain shows how far a drain has come.
+// SetDrain shows how far a drain has come. From then on the state is Draining, whatever the steps say.
 func (t *tracker) SetDrain(drain DrainReport) {
-	t.change(func() { t.draining, t.report.Drain = true, &drain })
+	t.change(func() { t.report.Drain = &drain })
 }
 
 // SetReloadError sets the Report's ReloadError, which must be redacted.

@@ -76,7 +76,7 @@ func TestAWorkloadThatDiesIsFirstNotReadyAndThenNotLive(t *testing.T) {
 		assert.Contains(t, bodies, "apps.web")
 		assert.NotContains(t, bodies, "private")
 
-		engine.SetDraining(true)
+		engine.SetDrain(bootstrap.DrainReport{})
 		assert.Equal(t, [3]int{200, 200, 503}, ask())
 
 		// A new agent takes the step over as done, and must not vouch for it while it waits for the workload.

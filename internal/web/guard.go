@@ -16,13 +16,6 @@ import (
 // ErrStalled reports a peer that went silent.
 var ErrStalled = errors.New("the server went silent")
 
-type stallKey struct{}
-
-// WithStallTimeout lets requests under ctx stay silent for d, as a long poll does.
-func WithStallTimeout(ctx context.Context, d time.Duration) context.Context {
-	return context.WithValue(ctx, stallKey{}, d)
-}
-
 // guard drops a request that makes no progress. A slow, steady transfer is never dropped.
 type guard struct {
 	options Options
@@ -30,10 +23,7 @@ type guard struct {
 }
 
 func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
-	limit, ok := request.Context().Value(stallKey{}).(time.Duration)
-	if !ok {
-		limit = g.options.StallTimeout
-	}
+	limit := g.options.StallTimeout
 	ctx, cancel := context.WithCancelCause(request.Context())
 	timer := time.AfterFunc(limit, func() { cancel(fmt.Errorf("%w for %s", ErrStalled, limit)) })
 
