@@ -60,6 +60,22 @@ func TestTagsAndAnAddressAreSetOnce(t *testing.T) {
 	assert.False(t, again.Changed)
 }
 
+func TestAnAddressGoesToThePrimaryInterface(t *testing.T) {
+	agent, api := setUp(t, nil)
+	imds := standin.NewIMDS()
+	server := httptest.NewServer(imds)
+	defer server.Close()
+	t.Setenv("AWS_EC2_METADATA_SERVICE_ENDPOINT", server.URL)
+	const item = "network/interfaces/macs/02:00:00:00:00:01/interface-id"
+	imds.Set("mac", "02:00:00:00:00:01")
+
+	imds.Set(item, "eni-unknown")
+	assert.Contains(t, agent.Apply(twoAddresses)["aws"].Error, "only the interface", "the interface is named, not the instance")
+	imds.Set(item, standin.InterfaceID)
+	assert.True(t, agent.Apply(twoAddresses)["aws"].Changed)
+	assert.Equal(t, standin.InstanceID, api.Holder("eipalloc-2"))
+}
+
 func TestALostRaceWaitsForTheOldInstance(t *testing.T) {
 	agent, api := setUp(t, func(api *standin.API, action string) {
 		if action == "AssociateAddress" {

@@ -5,6 +5,9 @@ import (
 	"slices"
 )
 
+// InterfaceID is the primary network interface of InstanceID.
+const InterfaceID = "eni-0123456789abcdef0"
+
 // An Address is an Elastic IP.
 type Address struct {
 	AllocationID string `xml:"allocationId"`
@@ -43,15 +46,20 @@ func (a *API) address(allocationID string) *Address {
 
 // associateAddress takes an address from its holder unless it is told not to, as EC2 does.
 func (a *API) associateAddress(form url.Values) *apiError {
-	address := a.address(form.Get("AllocationId"))
+	address, instance := a.address(form.Get("AllocationId")), form.Get("InstanceId")
+	if form.Get("NetworkInterfaceId") == InterfaceID {
+		instance = InstanceID
+	}
 	switch {
+	case form.Has("InstanceId") && form.Has("NetworkInterfaceId"):
+		return refuse("InvalidParameterCombination", "give an instance or a network interface, not both")
 	case address == nil:
 		return refuse("InvalidAllocationID.NotFound", "The allocation ID '%s' does not exist", form.Get("AllocationId"))
-	case form.Get("InstanceId") == "":
-		return refuse("MissingParameter", "the stand-in has no network interfaces")
-	case address.InstanceID != "" && address.InstanceID != form.Get("InstanceId") && form.Get("AllowReassociation") == "false":
+	case instance == "":
+		return refuse("InvalidNetworkInterfaceID.NotFound", "the stand-in has only the interface %s", InterfaceID)
+	case address.InstanceID != "" && address.InstanceID != instance && form.Get("AllowReassociation") == "false":
 		return refuse("Resource.AlreadyAssociated", "resource %s is already associated", address.AllocationID)
 	}
-	address.InstanceID = form.Get("InstanceId")
+	address.InstanceID = instance
 	return nil
 }
