@@ -29,6 +29,11 @@ func show(h *testhost.Host) error {
 		return err
 	}
 
+	heading("bootagent status --timeline")
+	if err := runAloud(h, "bootagent", "status", "--timeline"); err != nil {
+		return err
+	}
+
 	heading("bootagent install, to serve health and come back at every boot")
 	h.StartService()
 	showHealth(h)
