@@ -11,10 +11,11 @@ import (
 	template "github.com/DataDog/datadog-agent/pkg/template/text"
 )
 
-// The inspector adds these two to every template.
+// The inspector adds these to every template.
 const (
 	printFunction     = "_print"
 	conditionFunction = "_condition"
+	roundFunction     = "_round"
 )
 
 // valueFreeError is an error that quotes no value, and so may be shown for a secret's template.
@@ -26,6 +27,7 @@ func functions() template.FuncMap {
 	return template.FuncMap{
 		printFunction:     textOf,
 		conditionFunction: condition,
+		roundFunction:     roundCounter(),
 
 		"json":       toJSON,
 		"yaml":       toJSON, // JSON is YAML, and on one line it fits any indentation.
@@ -44,6 +46,18 @@ func functions() template.FuncMap {
 		"eq":  equal,
 		"ne":  func(a, b any) bool { return !equal(a, b) },
 		"not": func(value any) bool { truth, _ := template.IsTrue(condition(value)); return !truth },
+	}
+}
+
+// roundCounter ends a template whose loops would run for ever without printing.
+func roundCounter() func() (string, error) {
+	const maxRounds = 100_000
+	rounds := 0
+	return func() (string, error) {
+		if rounds++; rounds > maxRounds {
+			return "", valueFreeError(fmt.Sprintf("its loops are over the limit of %d rounds", maxRounds))
+		}
+		return "", nil
 	}
 }
 

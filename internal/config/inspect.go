@@ -9,7 +9,7 @@ import (
 )
 
 // inspector walks a parse tree. It collects the names that the template uses, and routes all that
-// the template prints or tests through our own two functions.
+// the template prints, tests or repeats through our own functions.
 type inspector struct {
 	refs []Ref
 	err  error
@@ -35,6 +35,8 @@ func (in *inspector) visit(node parse.Node, atRoot bool) {
 		in.branch(&node.BranchNode, atRoot, false)
 	case *parse.RangeNode:
 		in.branch(&node.BranchNode, atRoot, false)
+		count := &parse.ActionNode{NodeType: parse.NodeAction, Pos: node.Pos, Pipe: pipe(call(roundFunction, node.Pos))}
+		node.List.Nodes = slices.Insert(node.List.Nodes, 0, parse.Node(count))
 	case *parse.PipeNode:
 		for _, command := range node.Cmds {
 			in.command(command, atRoot)
@@ -73,8 +75,7 @@ func (in *inspector) command(command *parse.CommandNode, atRoot bool) {
 	}
 	if name, ok := command.Args[0].(*parse.IdentifierNode); ok && (name.Ident == "and" || name.Ident == "or") {
 		for i := 1; i < len(command.Args); i++ {
-			tested := call(conditionFunction, command.Pos, command.Args[i])
-			command.Args[i] = &parse.PipeNode{NodeType: parse.NodePipe, Pos: command.Pos, Cmds: []*parse.CommandNode{tested}}
+			command.Args[i] = pipe(call(conditionFunction, command.Pos, command.Args[i]))
 		}
 	}
 }
@@ -91,4 +92,8 @@ func (in *inspector) use(path []string) {
 func call(function string, at parse.Pos, arguments ...parse.Node) *parse.CommandNode {
 	name := parse.NewIdentifier(function).SetPos(at)
 	return &parse.CommandNode{NodeType: parse.NodeCommand, Pos: at, Args: append([]parse.Node{name}, arguments...)}
+}
+
+func pipe(command *parse.CommandNode) *parse.PipeNode {
+	return &parse.PipeNode{NodeType: parse.NodePipe, Pos: command.Pos, Cmds: []*parse.CommandNode{command}}
 }

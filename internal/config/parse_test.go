@@ -112,7 +112,7 @@ func BenchmarkRefusal(b *testing.B) {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {
-				config.Parse("c.yaml", []byte(text))
+				_, _ = config.Parse("c.yaml", []byte(text))
 			}
 		})
 	}

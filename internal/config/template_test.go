@@ -65,6 +65,7 @@ func TestTemplateErrorsAreNeverEmptyTextAndNeverASecret(t *testing.T) {
 		`{{ fromJSON .secrets.token }}`:                    "text that is not JSON",
 		"a\n{{ range .secrets.token }}{{ end }}":           "at its line 2 (the reason is withheld",
 		`{{ .vars.n | quote }}`:                            `function "quote" not defined`,
+		`{{ range 1000000000000 }}{{ end }}`:               "over the limit of 100000 rounds",
 		`{{ .Name }}`:                                      "for literal braces",
 		`{{ range 999 }}{{ printf "%99999d" 1 }}{{ end }}`: "over the limit of 16 MiB",
 	} {
