@@ -63,10 +63,12 @@ func (t *Task) mark(place private, isPrivate bool) error {
 // holdsSecret reports whether a step has put a secret into the file, which the config may no longer say.
 func (t *Task) holdsSecret(path string) bool {
 	names, _ := t.State.Names(privateKind) // Who may not read the records has no more right to the file than others.
+	resolved, _ := filepath.EvalSymlinks(path)
 	return slices.ContainsFunc(names, func(name string) bool {
 		var place private
 		found, _ := t.State.Load(privateKind, name, &place)
-		return found && place.Path == path
+		tree, _ := filepath.EvalSymlinks(place.Path)
+		return found && (place.Path == path || place.Tree && tree != "" && strings.HasPrefix(resolved, tree+"/"))
 	})
 }
 

@@ -28,27 +28,25 @@ func (t *Task) WriteFile(path string, content secrets.Value, attributes atomicfi
 	change := Change{Summary: "write " + path}
 	if current.Content != nil && bytes.Equal(current.Content, wanted) {
 		change.Summary = "set the mode and owner of " + path
-	} else if t.DryRun {
-		if t.holdsSecret(path) {
-			content = secrets.New(content.Reveal())
-		}
-		change.Diff = Diff(path, current, content)
+	} else {
+		change.Diff = t.Diff(path, current, content)
 	}
 	return true, t.change(change, func() error { return atomicfile.Write(path, wanted, attributes) })
 }
 
-// ChangeWithDiff is Change with a diff for the plan.
+// ChangeWithDiff is Change with a Diff for the plan.
 func (t *Task) ChangeWithDiff(summary, diff string, do func() error) error {
-	if !t.DryRun {
-		diff = ""
-	}
 	return t.change(Change{Summary: summary, Diff: diff}, do)
 }
 
-// Diff shows how a file would change. Where it may hold a secret, only the shape of the change is
-// shown: the redactor cannot know a secret that has since been rotated.
-func Diff(path string, current atomicfile.Current, content secrets.Value) string {
+// Diff shows how a file would change, in a dry run. Where it may hold a secret, only the shape of the
+// change is shown: the redactor cannot know a secret that has since been rotated or dropped.
+func (t *Task) Diff(path string, current atomicfile.Current, content secrets.Value) string {
 	const maxDiffSize = 256 << 10
+	if !t.DryRun {
+		return ""
+	}
+	isSecret := content.IsSecret() || (current.Info != nil && t.holdsSecret(path))
 	before, after := string(current.Content), content.Reveal()
 	if len(before)+len(after) > maxDiffSize || !utf8.ValidString(before) || !utf8.ValidString(after) {
 		return fmt.Sprintf("binary or large: %d bytes, then %d\n", len(before), len(after))
@@ -58,10 +56,10 @@ func Diff(path string, current atomicfile.Current, content secrets.Value) string
 		return ""
 	}
 	isPrivate := current.Info != nil && current.Info.Mode()&0o004 == 0
-	if content.IsSecret() || isPrivate {
+	if isSecret || isPrivate {
 		for _, hunk := range diff.Hunks {
 			for i, line := range hunk.Lines {
-				if content.IsSecret() || line.Kind == udiff.Delete {
+				if isSecret || line.Kind == udiff.Delete {
 					hunk.Lines[i].Content = secrets.Redacted + "\n"
 				}
 			}

@@ -183,7 +183,7 @@ vars: {absent: {from: "file:/absent"}}
 
 func TestLifecycleFaultyConfigTerminates(t *testing.T) {
 	h := newLifecycleHost(t, testhost.Options{})
-	cloud, member := h.joinGroup(time.Minute)
+	cloud, member := h.joinGroup(time.Hour)
 	member.Announce("InService")
 	member.Begin(aws.LaunchHook)
 	h.configure(lifecycleHooks + "  on_failure: terminate\nfiles: {a: {paht: /a}}")

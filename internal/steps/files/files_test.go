@@ -20,6 +20,7 @@ import (
 	"bootagent/internal/bootstrap/steptest"
 	"bootagent/internal/cloud"
 	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/secrets"
 	"bootagent/internal/source"
 	"bootagent/internal/steps/files"
 	"bootagent/internal/steps/values"
@@ -170,6 +171,19 @@ files:
 	names, err := fs.Glob(mounted.FS(), "*")
 	require.NoError(t, err)
 	assert.Equal(t, []string{"..data", "..data-b", "theirs", "tls.crt", "tls.key"}, names)
+}
+
+func TestAPlanHidesTheSecretThatAReadableChildGotEarlier(t *testing.T) {
+	f := newFixture(t)
+	f.write("token", "canary")
+	f.converge(`
+secrets: {token: "file:$DIR/token"}
+files: {set: {path: $DIR/set, children: {conf: {template: "{{ .secrets.token }}", mode: 644}}}}
+`)
+	f.Env.Redactor = &secrets.Redactor{} // A new process does not know the secret.
+	plan := fmt.Sprint(f.Plan(f.expand("files: {set: {path: $DIR/set, children: {conf: {content: public}}}}")))
+	assert.Contains(t, plan, "-[redacted]")
+	assert.NotContains(t, plan, "canary")
 }
 
 func TestValidation(t *testing.T) {

@@ -56,7 +56,7 @@ func (s *step) convergeSet(task *bootstrap.Task) error {
 	if err := errors.Join(task.MarkTree(files.path(slotA), isSecret), task.MarkTree(files.path(slotB), isSecret)); err != nil {
 		return err
 	}
-	diff, current, err := files.compare()
+	diff, current, err := files.compare(task)
 	if err != nil {
 		return err
 	}
@@ -80,7 +80,7 @@ func (s set) spareSlot() string {
 	return slotA
 }
 
-func (s set) compare() (diff string, current bool, err error) {
+func (s set) compare(task *bootstrap.Task) (diff string, current bool, err error) {
 	stored, _ := os.ReadDir(s.path(dataLink)) // None, if the set is new.
 	current = len(stored) == len(s.children)
 	for _, c := range s.children {
@@ -93,7 +93,7 @@ func (s set) compare() (diff string, current bool, err error) {
 		}
 		if !file.Is([]byte(c.text.Reveal()), c.attributes) || !linksTo(s.path(c.name), dataLink+"/"+c.name) {
 			current = false
-			diff += bootstrap.Diff(s.path(c.name), file, c.text)
+			diff += task.Diff(s.path(c.name), file, c.text)
 		}
 	}
 	return diff, current, nil
