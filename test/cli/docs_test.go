@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"io/fs"
 	"os"
@@ -64,6 +65,8 @@ func TestEveryExampleIsValidAndFitsTheSchema(t *testing.T) {
 		assert.NoError(t, checkSchema(config), path)
 	}
 	eachFile(t, "/bootagent.yaml", check)
+	// Copies of configs that a release accepted. Add to them, and never edit one.
+	eachFile(t, ".released.yaml", check)
 	blocks := regexp.MustCompile("(?s)```yaml\n((?:#[^\n]*\n)*version: 1\n.*?)```")
 	eachFile(t, ".md", func(path, page string) {
 		for _, block := range blocks.FindAllStringSubmatch(page, -1) {
@@ -83,11 +86,23 @@ func TestTheSchemaCatchesMistakes(t *testing.T) {
 
 func TestLinksBetweenPagesLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	links := regexp.MustCompile(`\]\(([^)#:]+)(#[^)]*)?\)`)
+	links := regexp.MustCompile(`\]\(([^)#:]*)(?:#([^)]*))?\)`)
 	eachFile(t, ".md", func(path, page string) {
 		for _, link := range links.FindAllStringSubmatch(page, -1) {
-			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
-			assert.NoError(t, err, path)
+			target := filepath.Join(filepath.Dir(path), cmp.Or(link[1], filepath.Base(path)))
+			if _, err := os.Stat(target); assert.NoError(t, err, path) && link[2] != "" {
+				assert.Contains(t, anchorsOf(t, target), link[2], path)
+			}
 		}
 	})
+}
+
+func anchorsOf(t *testing.T, path string) (anchors []string) {
+	page, err := os.ReadFile(path)
+	require.NoError(t, err)
+	punctuation := regexp.MustCompile(`[^\w -]`)
+	for _, heading := range regexp.MustCompile(`(?m)^#+ (.*)`).FindAllStringSubmatch(string(page), -1) {
+		anchors = append(anchors, strings.ReplaceAll(punctuation.ReplaceAllString(strings.ToLower(heading[1]), ""), " ", "-"))
+	}
+	return anchors
 }
