@@ -195,7 +195,9 @@ units:
 	h.WaitState("ready")
 	h.Reboot()
 	h.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
-	assert.Equal(t, "inactive\n", h.ReadFile("/root/agent-at-stop"))
+	// At shutdown the agent goes first, so it is its drain that stops the unit, and not systemd.
+	assert.Equal(t, "deactivating\n", h.ReadFile("/root/agent-at-stop"))
+	assert.Contains(t, h.Journal("--unit=bootagent"), "stop app.service")
 	assert.Contains(t, unitsShow(h, "app", "Before"), "bootagent.service")
 }
 
