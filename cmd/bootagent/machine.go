@@ -66,3 +66,10 @@ func (g *globals) agent(m *machine) *agent.Agent {
 		},
 	}
 }
+
+// agentByHand is for someone who logs in to a VM whose service was installed with --config.
+func (g *globals) agentByHand(m *machine) *agent.Agent {
+	a := g.agent(m)
+	a.Config.Otherwise = agent.ServiceSources(a.Run)
+	return a
+}

@@ -24,7 +24,7 @@ func (g *globals) observers() []func(agent.Status) {
 
 // withLiveSteps calls converge with an agent whose steps are drawn, if there is a terminal to draw on.
 func (g *globals) withLiveSteps(converge func(*agent.Agent) error) error {
-	a := g.agent(g.machine())
+	a := g.agentByHand(g.machine())
 	if g.logFormat != "text" || !display.StyleOf(os.Stderr).Moves {
 		return converge(a)
 	}

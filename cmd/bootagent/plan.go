@@ -24,7 +24,7 @@ The exit code is 1 if a required step would fail.`,
 		RunE: func(command *cobra.Command, _ []string) error {
 			out, m := command.OutOrStdout(), g.machine()
 			m.offline = mermaid
-			a := g.agent(m)
+			a := g.agentByHand(m)
 			a.Config.Timeout = interactiveTimeout
 			if mermaid {
 				graph, err := a.Config.Load(command.Context(), g.log)

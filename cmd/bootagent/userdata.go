@@ -54,6 +54,7 @@ at each start. Sizes and warnings go to standard error. With --cloud aws or gcp,
 	flags.BoolVar(&f.unchecked, "no-validate", false, "do not check the config, as when only the VM can read one of its layers")
 	flags.BoolVar(&f.encoding.Gzip, "gzip", false, "compress the result")
 	flags.BoolVar(&f.encoding.Base64, "base64", false, "encode the result as base64")
+	flags.Lookup("sha256").DefValue = "" // Or the help would offer "[]" as the default.
 	command.MarkFlagsMutuallyExclusive("checksums", "sha256", "baked")
 	command.MarkFlagsMutuallyExclusive("url", "baked")
 	command.MarkFlagsMutuallyExclusive("proxy", "baked")

@@ -19,12 +19,14 @@ const ConfigDir = "/etc/bootagent"
 // ErrNoConfig reports that no source was given and the default places are empty.
 var ErrNoConfig = errors.New("no config in " + ConfigDir + "/config.yaml or in the VM's metadata; write one, or pass --config")
 
-// discover finds the config when no source is given: on the disk, or else in the VM's metadata.
+// discover finds the config when no source is given: on the disk, in Otherwise, or in the VM's metadata.
 func (l Loader) discover(ctx context.Context, log *slog.Logger) ([]Layer, error) {
 	if names, err := localSources(ConfigDir); err != nil {
 		return nil, &InputError{err}
 	} else if len(names) > 0 {
 		return l.readLayers(ctx, log, names)
+	} else if len(l.Otherwise) > 0 {
+		return l.readLayers(ctx, log, l.Otherwise)
 	}
 	for _, name := range l.Reader.MetadataConfigs() {
 		layer, err := l.ReadLayer(ctx, log, name)

@@ -18,6 +18,8 @@ import (
 type Loader struct {
 	// Sources are the layers; a later one wins. Empty means the default places.
 	Sources []string
+	// Otherwise are the layers to take if the default files are absent too.
+	Otherwise []string
 	Reader  *source.Reader
 	Stdin   io.Reader
 	// Sections is called for each load, so that no two configs share the state of a step.

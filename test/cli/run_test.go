@@ -139,3 +139,20 @@ func TestABadConfigShowsInTheServicesStatus(t *testing.T) {
 	assert.Equal(t, 1, status.code)
 	assert.Contains(t, status.stdout, `did you mean "files"?`)
 }
+
+func TestPlanAndApplyFindTheServicesConfig(t *testing.T) {
+	if _, err := os.Stat("/etc/bootagent"); err == nil {
+		t.Skip("this machine has a config of its own, which would go first")
+	}
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\nfiles:\n  a: {path: $DIR/a, content: wanted}\n")
+	s.start("run")
+	s.mustRun("status", "--wait")
+	s.write("a", "edited")
+
+	s.env = append(s.env, "BOOTAGENT_CONFIG=")
+	assert.Contains(t, s.mustRun("plan").stdout, "write "+s.path("a"))
+	s.mustRun("apply")
+	assert.Equal(t, "wanted", s.read("a"))
+}
