@@ -7,12 +7,12 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"syscall"
 
 	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
+	_ "bootagent/internal/heap"
 )
 
 const (
@@ -27,10 +27,6 @@ func main() {
 	serveAsEntrypoint()
 	// The modes of what the agent makes must not depend on who started it.
 	syscall.Umask(0o022)
-	// The agent mostly waits, and its memory is taken from the workloads.
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(50)
-	}
 	os.Exit(run())
 }
 
