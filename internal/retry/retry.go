@@ -50,7 +50,13 @@ func Do(ctx context.Context, try func() error, notify func(err error, wait time.
 
 // Backoff returns jittered delays that grow from first to longest and never run out.
 func Backoff(first, longest time.Duration) backoff.BackOff {
+	return GrowingBy(backoff.DefaultMultiplier, first, longest)
+}
+
+// GrowingBy is Backoff with each delay longer than the last by a given factor.
+func GrowingBy(factor float64, first, longest time.Duration) backoff.BackOff {
 	return backoff.NewExponentialBackOff(
+		backoff.WithMultiplier(factor),
 		backoff.WithInitialInterval(first),
 		backoff.WithMaxInterval(longest),
 		backoff.WithMaxElapsedTime(0),

@@ -17,6 +17,8 @@ const (
 	batchSize = 10
 	// gatherTime is how long a read waits for company.
 	gatherTime = 25 * time.Millisecond
+	// Holds grow slowly, or the unluckiest VM of a fleet would still be waiting long after the limit is free.
+	firstHold, holdGrowth = 900 * time.Millisecond, 1.1
 )
 
 // parameterQueue batches one region's reads: a whole account gets 40 calls a second, and a fleet boots at once.
@@ -43,7 +45,7 @@ func (c *Client) queueFor(cfg sdk.Config) *parameterQueue {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.queues[cfg.Region] == nil {
-		c.queues[cfg.Region] = &parameterQueue{cfg: cfg, holds: retry.Backoff(1500*time.Millisecond, 20*time.Second)}
+		c.queues[cfg.Region] = &parameterQueue{cfg: cfg, holds: retry.GrowingBy(holdGrowth, firstHold, 20*time.Second)}
 	}
 	return c.queues[cfg.Region]
 }

@@ -67,7 +67,8 @@ func TestAFleetCostsAboutOneCallEach(t *testing.T) {
 		boots.Wait()
 		served := w.Calls("GetParameters") + w.Calls("GetParameter") - w.Throttled()
 		t.Logf("%d calls served and %d throttled, in %s", served, w.Throttled(), time.Since(start))
-		assert.Equal(t, fleet, served)
+		// A VM that is throttled five times or more may split its batch, as its steps then back off past the hold.
+		assert.InDelta(t, fleet, served, 10)
 		assert.Less(t, w.Throttled(), 2*fleet)
 	})
 }
