@@ -26,7 +26,7 @@ func AwaitStatus(ctx context.Context, runDir string) (Status, error) {
 				return again, errors.New("the agent stopped before the boot was done; run bootagent apply, or see journalctl -u bootagent")
 			}
 		}
-		if retry.Sleep(ctx, statusInterval) != nil {
+		if retry.Sleep(ctx, statusInterval/2) != nil {
 			if err == nil {
 				err = errors.New("the boot is still going on; wait again, or raise --timeout")
 			}

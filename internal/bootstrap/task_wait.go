@@ -29,13 +29,15 @@ func (t *Task) Await(ctx context.Context, what string, check func() error) error
 		return retry.Permanent(fmt.Errorf("would wait for %s: %w", what, err))
 	}
 	defer t.Waiting(what)()
-	delays := retry.Backoff(20*time.Millisecond, time.Second)
+	began := time.Now()
 	for shown := ""; ; {
 		if reason := t.Redactor.Redact(fmt.Sprintf("waiting for %s: %v", what, err)); reason != shown {
 			t.update(func(r *StepReport) { r.Waiting = reason })
 			shown = reason
 		}
-		if retry.Sleep(ctx, retry.Delay(err)+delays.NextBackOff()) != nil {
+		// Noticing late adds at most a tenth to the wait.
+		pause := min(max(time.Since(began)/10, 20*time.Millisecond), time.Second)
+		if retry.Sleep(ctx, retry.Delay(err)+pause) != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
 		next := check()

@@ -12,7 +12,7 @@ import (
 )
 
 // pollEvery keeps the time that a workload has been down true when nobody asks.
-const pollEvery = 5 * time.Second
+const pollEvery = 15 * time.Second
 
 // Monitor judges the VM from its steps and their probes.
 type Monitor struct {
