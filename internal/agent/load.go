@@ -20,8 +20,8 @@ type Loader struct {
 	Sources []string
 	// Otherwise are the layers to take if the default files are absent too.
 	Otherwise []string
-	Reader  *source.Reader
-	Stdin   io.Reader
+	Reader    *source.Reader
+	Stdin     io.Reader
 	// Sections is called for each load, so that no two configs share the state of a step.
 	Sections func() []bootstrap.Section
 	// Timeout bounds the retries of one source.
