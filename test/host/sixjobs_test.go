@@ -81,7 +81,11 @@ func TestSixJobsTakeABlankHostToAHealthyOne(t *testing.T) {
 		assert.Empty(t, h.Leaks(w.Canaries()...))
 
 		h.MustRun("docker", "stop", "app")
-		assert.Contains(t, h.WaitHTTP(testhost.HealthURL+"/readyz", 503), "containers.app")
+		// Each probe has its own cache, so one of the checks may notice first.
+		h.Eventually("/readyz to name the container", func() bool {
+			code, body := h.Get(testhost.HealthURL + "/readyz")
+			return code == 503 && strings.Contains(body, "containers.app")
+		})
 	})
 }
 
