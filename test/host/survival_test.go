@@ -103,6 +103,7 @@ mkfs.ext4 -q -d /seed %s; sha256sum < /seed/precious`, w.Disk.Device))
 }
 
 func TestBootsSucceedWhenThreeCallsInTenFail(t *testing.T) {
+	testhost.NeedRoot(t)
 	t.Parallel()
 	const stallTimeout = 3 * time.Second
 	var injected atomic.Int64
