@@ -15,19 +15,25 @@ const (
 	cloudPowerOffTimeout = 90 * time.Second
 	// systemd forces a shutdown after 30 minutes.
 	ownShutdownTimeout = 25 * time.Minute
+	// systemd is at its busiest as a shutdown begins, and taking silence for "no" would skip the drain.
+	shutdownAnswerTimeout = 2 * time.Minute
 )
 
 // NoticeShutdown is for a SIGTERM. It posts a notice if the machine is going down, and not just the agent.
 func (m *Manager) NoticeShutdown(ctx context.Context) (isShutdown bool) {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Second)
+	ctx, cancel := context.WithTimeout(ctx, shutdownAnswerTimeout)
 	defer cancel()
 	var isReboot bool
-	_ = retry.Do(ctx, func() (err error) { // With no systemd there is no shutdown to see.
+	err := retry.Do(ctx, func() (err error) {
 		if isShutdown, err = m.System.IsStopping(ctx); isShutdown {
 			isReboot, err = m.System.IsRebooting(ctx)
 		}
 		return err
 	}, nil)
+	// A permanent error means that there is no systemd, and so no shutdown to see.
+	if retry.IsTransient(err) {
+		m.Log.Warn("could not tell whether the machine is going down: " + err.Error())
+	}
 	if !isShutdown {
 		return false
 	}

@@ -3,12 +3,14 @@
 package vm
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"syscall"
 	"testing"
@@ -44,6 +46,7 @@ func newMachine(t *testing.T, files map[string][]byte) *machine {
 		}
 		if t.Failed() {
 			console, _ := os.ReadFile(m.path("console"))
+			t.Logf("the agent's lines:\n%s", bytes.Join(regexp.MustCompile(`(?m)^.*(bootagent|Power key).*$`).FindAll(console, -1), []byte("\n")))
 			t.Logf("the end of the console:\n%s", console[max(0, len(console)-12_000):])
 		}
 	})

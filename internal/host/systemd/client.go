@@ -116,10 +116,11 @@ func dial(ctx context.Context) (*dbus.Conn, error) {
 }
 
 // ping repeats until it is answered: systemd can leave a message that arrived together with the end
-// of the handshake in its buffer until another one comes.
+// of the handshake in its buffer until another one comes. Each waits twice as long as the last, or a
+// busy systemd would never answer one in time.
 func ping(conn *dbus.Conn) error {
-	for {
-		ctx, cancel := context.WithTimeout(context.Background(), 50*time.Millisecond)
+	for patience := 50 * time.Millisecond; ; patience *= 2 {
+		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		err := conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1").CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
 		cancel()
 		if !errors.Is(err, context.DeadlineExceeded) {
