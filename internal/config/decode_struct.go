@@ -1,6 +1,7 @@
 package config
 
 import (
+	"fmt"
 	"reflect"
 	"slices"
 	"strings"
@@ -19,10 +20,9 @@ func (d *decoder) decodeStruct(n *Node, into reflect.Value, p place) (given bool
 		n = n.Under(fields[short].Key)
 	}
 
-	keys := Keys(into.Type())
 	for _, entry := range n.Entries {
 		if !slices.ContainsFunc(fields, func(f Field) bool { return f.Key == entry.Key }) {
-			d.failf(entry.At, p, "%s", Unknown("key", entry.Key, keys))
+			d.failf(entry.At, p, "%s", unknownKey(into, entry.Key))
 		}
 	}
 	// A mistyped key is the likely cause of a missing one, and has been reported.
@@ -61,17 +61,34 @@ func (d *decoder) setDefaults(into reflect.Value, at Position, p place) {
 	}
 }
 
-// validate calls a spec's own Validate, and those of the specs that it names inline.
-// An embedded spec's method is promoted or overridden as Go has it.
+// unknownKey asks the spec what to write in place of a key that a similar format has, and otherwise suspects a typo.
+func unknownKey(spec reflect.Value, key string) string {
+	for _, adviser := range implementers[interface{ InPlaceOf(key string) string }](spec) {
+		if advice := adviser.InPlaceOf(key); advice != "" {
+			return fmt.Sprintf("unknown key %q; %s", key, advice)
+		}
+	}
+	return Unknown("key", key, Keys(spec.Type()))
+}
+
 func (d *decoder) validate(spec reflect.Value, check *Check) {
-	if validator, ok := spec.Addr().Interface().(interface{ Validate(*Check) }); ok {
+	for _, validator := range implementers[interface{ Validate(*Check) }](spec) {
 		validator.Validate(check)
+	}
+}
+
+// implementers returns those that are a T, of a spec and the specs that it names inline.
+// An embedded spec's method is promoted or overridden as Go has it.
+func implementers[T any](spec reflect.Value) (found []T) {
+	if own, ok := spec.Addr().Interface().(T); ok {
+		found = append(found, own)
 	}
 	for i := range spec.NumField() {
 		if member := spec.Type().Field(i); isInline(member) && !member.Anonymous {
-			d.validate(spec.Field(i), check)
+			found = append(found, implementers[T](spec.Field(i))...)
 		}
 	}
+	return found
 }
 
 func isBlank(value reflect.Value) bool {
