@@ -1,4 +1,4 @@
-package host_test
+package host
 
 import (
 	"fmt"
@@ -74,13 +74,13 @@ func deliveryWithABadServer(t *testing.T, downloader string) {
 	assert.Contains(t, h.Journal("-u", "early"), "gave no file with the sha256 "+digest)
 	assert.NotContains(t, h.Journal("-u", "early", "--grep", "gave no file"), "private")
 
-	requests, pid := origin.Requests(path)+origin.Requests("/wrong"+path), h.Sh("systemctl show -P MainPID bootagent")
+	requests, pid := origin.Requests(path)+origin.Requests("/wrong"+path), h.Show("bootagent", "MainPID")
 	h.MustRun(stub...)
 	assert.Equal(t, requests, origin.Requests(path)+origin.Requests("/wrong"+path))
-	assert.Equal(t, pid, h.Sh("systemctl show -P MainPID bootagent"))
+	assert.Equal(t, pid, h.Show("bootagent", "MainPID"))
 
 	h.Sh("cp " + testhost.AgentPath + " /root/b && echo >>/root/b && mv /root/b " + testhost.AgentPath + " && bootagent install")
-	h.Eventually("a new binary to be started", func() bool { return h.Sh("systemctl show -P MainPID bootagent") != pid })
+	h.Eventually("a new binary to be started", func() bool { return h.Show("bootagent", "MainPID") != pid })
 
 	other := h.Run("sh", stub[1], "riscv64,"+digest+","+origin.URL+path)
 	assert.Equal(t, 1, other.Code)
@@ -106,15 +106,15 @@ func TestDeliveryStubAtEveryBootOfCOS(t *testing.T) {
 
 	h.Reboot()
 	require.False(t, h.Exists("/etc/systemd/system/bootagent.service"))
-	h.Eventually("the user data's files", func() bool { return h.Sh("systemctl show -P ExecMainExitTimestampMonotonic user-data") != "0" })
+	h.Eventually("the user data's files", func() bool { return h.Show("user-data", "ExecMainExitTimestampMonotonic") != "0" })
 	h.MustRun(stub...)
 	h.WaitState("ready")
 	assert.Equal(t, 1, origin.Requests("/bootagent"))
 }
 
 func deliveryAwaitQuietExit(t *testing.T, h *testhost.Host) {
-	h.Eventually("the agent to exit", func() bool { return h.Sh("systemctl show -P ActiveState bootagent") != "active" })
-	assert.Equal(t, "success", h.Sh("systemctl show -P Result bootagent"))
+	h.Eventually("the agent to exit", func() bool { return h.Show("bootagent", "ActiveState") != "active" })
+	assert.Equal(t, "success", h.Show("bootagent", "Result"))
 	assert.Empty(t, h.Journal("-q", "-u", "bootagent", "-p", "warning"))
 	assert.False(t, h.Exists("/run/bootagent/status.json"))
 }
@@ -125,7 +125,7 @@ func TestDeliveryFindsItsConfigOnEC2(t *testing.T) {
 	cloud := h.UseAWS()
 	h.InstallProgram("bootagent")
 	h.MustRun("bootagent", "install", "--no-start")
-	assert.Equal(t, "inactive", h.Sh("systemctl show -P ActiveState bootagent"))
+	assert.Equal(t, "inactive", h.Show("bootagent", "ActiveState"))
 	const multipart = "Content-Type: multipart/mixed; boundary=B\nMIME-Version: 1.0\n\n--B\nContent-Type: %s\n\n%s\n--B--\n"
 	for _, foreign := range []string{"", "#!/bin/sh\ntrue\n", fmt.Sprintf(multipart, "text/x-shellscript", "true")} {
 		if foreign != "" {
@@ -171,6 +171,6 @@ func TestDeliveryFindsItsConfigOnGCE(t *testing.T) {
 	assert.Contains(t, h.Run("bootagent", "install").Stderr, "bootagent did not write it")
 	h.Sh("rm /etc/systemd/system/bootagent.service; systemctl mask bootagent; systemd-run --unit by-hand bootagent run")
 	assert.Contains(t, h.Run("bootagent", "install").Stderr, "systemctl unmask")
-	h.Eventually("the other agent", func() bool { return strings.Contains(h.Journal("-u", "by-hand"), "ready after") })
+	h.WaitJournal("ready after", "-u", "by-hand")
 	assert.Contains(t, h.Run("bootagent", "clean").Stderr, "stop it first")
 }

@@ -70,7 +70,7 @@ func TestDockerdRestartsOnceThoughTheAgentIsKilled(t *testing.T) {
 	for _, kill := range []struct{ after, driver string }{{"write " + dockerdSettings, "local"}, {"restart Docker", "journald"}, {"waiting for Docker", "none"}} {
 		h.Configure("version: 1\ndocker: { daemon: { log-driver: " + kill.driver + " } }")
 		agent := h.Start("bootagent", "apply")
-		h.Eventually(kill.after, func() bool { return strings.Contains(agent.Output(), kill.after) })
+		agent.WaitOutput(kill.after)
 		agent.Signal(syscall.SIGKILL)
 		agent.Wait()
 
@@ -87,7 +87,7 @@ func TestDockerdThatIsNotInstalledIsNamedAtOnce(t *testing.T) {
 	h.Sh("find /etc/systemd /lib/systemd -name 'docker.s*' -delete; rm -f /etc/init.d/docker; systemctl daemon-reload")
 	h.Configure("version: 1\ncontainers: { web: { image: 127.0.0.1:5000/app } }")
 	apply := h.Start("bootagent", "apply")
-	h.Eventually("the pull to wait", func() bool { return strings.Contains(apply.Output(), "images.web") })
+	apply.WaitOutput("images.web")
 	t.Log(apply.Output())
 	assert.Contains(t, apply.Output(), "docker.service does not exist, so what needs Docker waits")
 }

@@ -1,8 +1,6 @@
 package host
 
 import (
-	"archive/tar"
-	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"math/rand/v2"
@@ -27,15 +25,11 @@ func downloadsNoise(seed byte, size int) []byte {
 
 // downloadsTar holds so many scripts, spread over a few directories.
 func downloadsTar(t *testing.T, count int, body string) []byte {
-	var packed bytes.Buffer
-	writer := tar.NewWriter(&packed)
-	body = "#!/bin/sh\n" + body
+	files := map[string]string{}
 	for i := range count {
-		require.NoError(t, writer.WriteHeader(&tar.Header{Name: fmt.Sprintf("d%d/f%d", i%5, i), Mode: 0o755, Size: int64(len(body))}))
-		_, _ = writer.Write([]byte(body))
+		files[fmt.Sprintf("d%d/f%d", i%5, i)] = "#!/bin/sh\n" + body
 	}
-	require.NoError(t, writer.Close())
-	return packed.Bytes()
+	return tarOf(t, files)
 }
 
 func downloadsConfigure(h *testhost.Host, entries ...string) {

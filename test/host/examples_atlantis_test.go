@@ -40,7 +40,7 @@ func TestExamplesAtlantis(t *testing.T) {
 			assert.Equal(t, want, h.WaitHTTP(app+path, http.StatusOK), path)
 		}
 		assert.Regexp(t, `^`+disk.Device+` +ext4 +.*discard`, h.MustRun("findmnt", "-no", "SOURCE,FSTYPE,OPTIONS", data))
-		examplesAssertOpen(t, h.AddPeer(), "4141", "9180")
+		newFirewallProbe(t, h).open(overIPv4("4141", "9180")...)
 		assert.Empty(t, h.Leaks(webhook, keyCanary, token))
 	}
 
@@ -54,7 +54,7 @@ func TestExamplesAtlantis(t *testing.T) {
 	assert.Empty(t, h.MustApply().Changed())
 
 	t.Log("a reboot lets it finish, keeps its data and takes up the README's extra file")
-	examplesAddLayer(h, "terraform.yaml", examplesReadmeLayer(t, "atlantis-cos", "terraform.yaml"))
+	h.AddLayer("terraform.yaml", examplesReadmeLayer(t, "atlantis-cos", "terraform.yaml"))
 	h.Reboot()
 	check()
 	assert.Equal(t, "started\nSIGTERM\nstopped\nstarted\n", h.ReadFile(data+"/events"))

@@ -74,12 +74,6 @@ func (m examplesManager) runnerConfig(t *testing.T) (global, runner map[string]a
 	return global, global["runners"].([]any)[0].(map[string]any)
 }
 
-func (m examplesManager) startJob(duration time.Duration) int {
-	job := m.gitlab.AddJob(duration)
-	m.Eventually("a job to start", func() bool { return m.gitlab.Job(job).State != gitlab.Pending })
-	return job
-}
-
 func (m examplesManager) awaitHook(count int) string {
 	m.Eventually("a hook to end", func() bool { return len(m.member.Results()) >= count })
 	return m.member.Results()[count-1]
@@ -120,7 +114,7 @@ func TestExamplesGitLab(t *testing.T) {
 		assert.Equal(t, "plugin", m.MustRun(autoscaler["plugin"].(string)))
 		assert.Equal(t, "600", m.MustRun("stat", "-c", "%a", autoscaler["connector_config"].(map[string]any)["key_path"].(string)))
 		assert.Equal(t, "active\nactive", m.MustRun("systemctl", "is-active", "amazon-cloudwatch-agent", "rsyslog"))
-		m.startJob(0)
+		m.StartJob(m.gitlab, 0)
 		assert.Empty(t, m.Leaks(gitlab.AccessToken, m.keyCanary, "canary-sentry"))
 		// The record of a created runner is the one place for its token, besides config.toml.
 		assert.Equal(t, []string{testhost.StateDir + "/gitlab-runner/ci.json"}, m.Leaks(token))
@@ -136,7 +130,7 @@ func TestExamplesGitLab(t *testing.T) {
 	check(examplesSentryDSN)
 
 	t.Log("a scale-in waits for a job that outlasts the hook, and leaves the token to the successor")
-	job := m.startJob(examplesHookTimeout + 5*time.Second)
+	job := m.StartJob(m.gitlab, examplesHookTimeout+5*time.Second)
 	m.member.Announce("Terminated")
 	m.member.Begin(aws.TerminateHook)
 	assert.Equal(t, aws.TerminateHook+" CONTINUE", m.awaitHook(2))
@@ -154,8 +148,8 @@ func TestExamplesGitLabAbandonsABadDownloadAndTakesTheReadmesLayer(t *testing.T)
 	m.vars["machine_release"], m.vars["machine_sha256"] = m.origin.URL, m.origin.Put(path, program)
 	m.origin.Put(path, []byte("#!/bin/sh\n# tampered\n"))
 	examplesConfigure(t, m.Host, "gitlab-runner-ec2", m.vars)
-	examplesAddLayer(m.Host, "machine.yaml", examplesReadmeLayer(t, "gitlab-runner-ec2", "machine.yaml"))
-	examplesAddLayer(m.Host, "timeout.yaml", "downloads: {machine: {timeout: 5s}}")
+	m.AddLayer("machine.yaml", examplesReadmeLayer(t, "gitlab-runner-ec2", "machine.yaml"))
+	m.AddLayer("timeout.yaml", "downloads: {machine: {timeout: 5s}}")
 
 	m.StartService()
 	m.WaitState("failed")

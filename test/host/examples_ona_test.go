@@ -43,7 +43,7 @@ func TestExamplesOnaRunner(t *testing.T) {
 		assert.Contains(t, o.MustRun("docker", "info"), "plain.corp.test:5000")
 		assert.Equal(t, 1, strings.Count(o.Journal("-b", "-u", "bootagent"), "restart Docker"))
 		o.MustRun("systemctl", "is-active", "node-problem-detector")
-		examplesAssertOpen(t, o.AddPeer(), "9091", "4430", "9180")
+		newFirewallProbe(t, o.Host).open(overIPv4("9091", "4430", "9180")...)
 		assert.Empty(t, o.Leaks(o.canaries...))
 	}
 
@@ -78,7 +78,7 @@ func TestExamplesOnaRunner(t *testing.T) {
 	o.Eventually("samples to queue up", func() bool { return pending.MatchString(o.WaitHTTP(examplesPrometheusURL+"/metrics", http.StatusOK)) })
 	o.Shutdown("reboot")
 	o.Eventually("the flush", func() bool { return o.WaitHTTP("http://127.0.0.1:9091/flushes", http.StatusOK) == "1" })
-	o.Eventually("the wait", func() bool { return strings.Contains(o.Journal("-u", "bootagent"), "waiting for the probe") })
+	o.WaitJournal("waiting for the probe", "-u", "bootagent")
 	o.WaitHTTP("http://127.0.0.1:9091/_health", http.StatusOK)
 	isDown.Store(false)
 	o.WaitOff()
@@ -95,7 +95,7 @@ func TestExamplesOnaProxyKeepsTheLastGoodPair(t *testing.T) {
 	const secret = "projects/other-project/secrets/certificate"
 	o.vars["certificate"], o.vars["tls_refresh"] = secret, "2s"
 	examplesConfigure(t, o.Host, "ona-runner-cos", o.vars)
-	examplesAddLayer(o.Host, "proxy.yaml", examplesFile(t, "ona-runner-cos/proxy.yaml"))
+	o.AddLayer("proxy.yaml", examplesFile(t, "ona-runner-cos/proxy.yaml"))
 
 	t.Log("it waits, alive, for the secret's first version")
 	o.cloud.Secrets.Create(secret)
@@ -114,7 +114,7 @@ func TestExamplesOnaProxyKeepsTheLastGoodPair(t *testing.T) {
 
 	t.Log("a certificate that does not match its key changes nothing")
 	o.setPair(secret, second, first)
-	o.Eventually("the status to say why", func() bool { return strings.Contains(o.Run("bootagent", "status").Stdout, "matches its private key") })
+	o.WaitStatusText("matches its private key")
 	assert.True(t, o.serves("8443", first))
 	o.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
 
@@ -127,6 +127,6 @@ func TestExamplesOnaProxyKeepsTheLastGoodPair(t *testing.T) {
 	o.Reboot()
 	examplesAwaitReady(t, o.Host)
 	assert.True(t, o.serves("8443", second))
-	examplesAssertOpen(t, o.AddPeer(), "5000", "8443", "9180")
+	newFirewallProbe(t, o.Host).open(overIPv4("5000", "8443", "9180")...)
 	assert.Empty(t, o.Leaks(o.canaries...))
 }

@@ -11,7 +11,6 @@ import (
 	"regexp"
 	"strings"
 	"testing"
-	"time"
 	"unicode/utf8"
 
 	"github.com/stretchr/testify/assert"
@@ -43,29 +42,13 @@ func examplesConfigure(t *testing.T, h *testhost.Host, example string, vars exam
 	layer, err := json.Marshal(map[string]any{"vars": vars})
 	require.NoError(t, err)
 	h.Configure(h.Example(example))
-	examplesAddLayer(h, "vars.yaml", string(layer))
+	h.AddLayer("vars.yaml", string(layer))
 }
 
-func examplesAddLayer(h *testhost.Host, name, layer string) {
-	h.Deliver("/etc/bootagent/config.d/"+name, layer, 0o600)
-}
-
-// examplesAwaitReady ends the test as soon as the boot has failed.
 func examplesAwaitReady(t *testing.T, h *testhost.Host) {
 	t.Helper()
-	status := h.WaitStatus("the boot to end", func(s testhost.Status) bool { return s.State != "booting" })
-	require.Equal(t, "ready", status.State, h.Run("bootagent", "status").Output())
+	h.WaitReady()
 	h.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
-}
-
-func examplesAssertOpen(t *testing.T, peer testhost.Peer, ports ...string) {
-	t.Helper()
-	for _, port := range ports {
-		connection, err := peer.Dial("tcp", testhost.HostIPv4+":"+port, 30*time.Second)
-		if assert.NoError(t, err, "port %s", port) {
-			_ = connection.Close()
-		}
-	}
 }
 
 // examplesKey returns a certificate's key as PEM, and a line of it to search for.

@@ -22,7 +22,7 @@ type firewallProbe struct {
 func newFirewallProbe(t *testing.T, h *testhost.Host, tcpPorts ...string) firewallProbe {
 	peer := h.AddPeer()
 	for _, port := range tcpPorts {
-		for _, address := range firewallBoth(port) {
+		for _, address := range overBoth(port) {
 			listener := h.Listen(address)
 			t.Cleanup(func() { _ = listener.Close() })
 		}
@@ -30,8 +30,15 @@ func newFirewallProbe(t *testing.T, h *testhost.Host, tcpPorts ...string) firewa
 	return firewallProbe{t: t, peer: peer}
 }
 
-func firewallBoth(port string) []string {
+func overBoth(port string) []string {
 	return []string{net.JoinHostPort(testhost.HostIPv4, port), net.JoinHostPort(testhost.HostIPv6, port)}
+}
+
+func overIPv4(ports ...string) (addresses []string) {
+	for _, port := range ports {
+		addresses = append(addresses, net.JoinHostPort(testhost.HostIPv4, port))
+	}
+	return addresses
 }
 
 func (p firewallProbe) open(addresses ...string) {
@@ -86,12 +93,12 @@ health: {}
 `)
 			assert.Contains(t, h.MustRun("bootagent", "plan"), "open 5432/tcp from 192.0.2.0/24 in iptables")
 			assert.Equal(t, before, rules())
-			probe.closed(firewallBoth("80")...)
+			probe.closed(overBoth("80")...)
 
 			h.MustApply()
 			applied := rules()
-			probe.open(append(append(firewallBoth("80"), firewallBoth("8005")...), firewallBoth("5432")[0], firewallBoth("5433")[1])...)
-			probe.closed(append(firewallBoth("8011"), firewallBoth("5432")[1], firewallBoth("5433")[0])...)
+			probe.open(append(append(overBoth("80"), overBoth("8005")...), overBoth("5432")[0], overBoth("5433")[1])...)
+			probe.closed(append(overBoth("8011"), overBoth("5432")[1], overBoth("5433")[0])...)
 			conn, err := probe.peer.Dial("udp", testhost.HostIPv4+":53", time.Second)
 			require.NoError(t, err)
 			defer conn.Close()
@@ -116,10 +123,10 @@ health: {}
 			t.Log("what is no longer named is closed")
 			h.Configure("version: 1\nfirewall: {again: 80, near: {ports: 5432, when: false}}")
 			h.MustApply()
-			probe.open(firewallBoth("80")...)
-			probe.closed(firewallBoth("8005")...)
+			probe.open(overBoth("80")...)
+			probe.closed(overBoth("8005")...)
 			h.MustApply("--prune")
-			probe.closed(append(firewallBoth("9180"), firewallBoth("5432")[0])...)
+			probe.closed(append(overBoth("9180"), overBoth("5432")[0])...)
 			h.Configure("version: 1")
 			h.MustApply("--prune")
 			assert.Equal(t, before, rules())
@@ -145,17 +152,17 @@ func TestFirewallLeavesAnOpenHostAloneAndWaitsForTheLock(t *testing.T) {
 
 	t.Log("a drop in the other backend is found, and its lock is waited for")
 	h.MustRun("iptables-legacy", "-P", "INPUT", "DROP")
-	probe.closed(firewallBoth("80")[0])
+	probe.closed(overBoth("80")[0])
 	holder := h.Start("flock", "/run/xtables.lock", "sh", "-c", "touch /run/held; while [ -e /run/held ]; do sleep 0.1; done")
 	h.Eventually("the lock to be held", func() bool { return h.Exists("/run/held") })
 	h.Configure("version: 1\nfirewall: {web: 80}\nhealth: {open_firewall: false}")
 	apply := h.Start("bootagent", "apply")
-	h.Eventually("the wait to show", func() bool { return strings.Contains(apply.Output(), "waiting for the xtables lock") })
+	apply.WaitOutput("waiting for the xtables lock")
 	h.MustRun("rm", "/run/held")
 	holder.Wait()
 	require.Zero(t, apply.Wait().Code)
-	probe.open(firewallBoth("80")...)
-	probe.closed(firewallBoth("9180")[0])
+	probe.open(overBoth("80")...)
+	probe.closed(overBoth("9180")[0])
 }
 
 func TestFirewallOpensTheHealthPortOfCOSBeforeAnyStep(t *testing.T) {
@@ -174,8 +181,8 @@ firewall: {web: 80}
 		probe := newFirewallProbe(t, h)
 		h.WaitStatus("the entry, which must keep the health port open", func(s testhost.Status) bool { return s.Step("firewall.web").State == "ok" })
 		h.WaitHTTP(testhost.HealthURL+"/livez", 200)
-		probe.open(firewallBoth("9180")...)
-		probe.closed(firewallBoth("9181")...)
+		probe.open(overBoth("9180")...)
+		probe.closed(overBoth("9181")...)
 		assert.Equal(t, "pending", h.Status().Step("health").State)
 
 		h.WriteFile("/run/port", "9180", 0o644)

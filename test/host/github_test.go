@@ -1,8 +1,6 @@
 package host
 
 import (
-	"archive/tar"
-	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -17,15 +15,8 @@ import (
 
 // githubArchive is laid out as the runner's release is.
 func githubArchive(t *testing.T, h *testhost.Host) []byte {
-	var archive bytes.Buffer
-	writer, program := tar.NewWriter(&archive), h.Program("actions-runner")
-	for _, name := range []string{"./bin/Runner.Listener", "./bin/Runner.Worker"} {
-		require.NoError(t, writer.WriteHeader(&tar.Header{Name: name, Mode: 0o755, Size: int64(len(program))}))
-		_, err := writer.Write(program)
-		require.NoError(t, err)
-	}
-	require.NoError(t, writer.Close())
-	return archive.Bytes()
+	program := string(h.Program("actions-runner"))
+	return tarOf(t, map[string]string{"./bin/Runner.Listener": program, "./bin/Runner.Worker": program})
 }
 
 func githubAwait(h *testhost.Host, server *github.Server, job int, state string) string {
@@ -118,7 +109,7 @@ runners:
 	job := server.AddJob("until [ -e /run/systemd/shutdown-began ]; do sleep 0.1; done")
 	githubAwait(h, server, job, github.Running)
 	h.Shutdown("reboot")
-	h.Eventually("the drain to wait", func() bool { return strings.Contains(h.Journal("-u", "bootagent"), "a running job to end") })
+	h.WaitJournal("a running job to end", "-u", "bootagent")
 	h.WriteFile("/run/systemd/shutdown-began", "", 0o644)
 	h.WaitOff()
 	assert.Equal(t, github.Success, server.Job(job).State)

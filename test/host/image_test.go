@@ -1,8 +1,6 @@
-package host_test
+package host
 
 import (
-	"archive/tar"
-	"bytes"
 	"fmt"
 	"strings"
 	"testing"
@@ -16,21 +14,13 @@ import (
 	"bootagent/test/testhost"
 )
 
-func imageArchive(t *testing.T) []byte {
-	var packed bytes.Buffer
-	archive := tar.NewWriter(&packed)
-	require.NoError(t, archive.WriteHeader(&tar.Header{Name: "share/empty", Mode: 0o644}))
-	require.NoError(t, archive.Close())
-	return packed.Bytes()
-}
-
 func TestImageIsBakedCleanedAndBootsWithoutFetching(t *testing.T) {
 	t.Parallel()
 	const canary = "a-canary-that-must-not-be-imaged"
 	h := testhost.New(t, testhost.Options{Docker: true})
 	cloud, origin, server, registry := h.UseAWS(), h.UseOrigin(), h.UseGitLab(), h.UseRegistry()
 	image, _ := registry.Publish("app", testhost.Image{Cmd: []string{"sleep", "1d"}})
-	origin.Put("/SUMS", []byte(origin.Put("/tools.tar", imageArchive(t))+"  tools.tar\n"))
+	origin.Put("/SUMS", []byte(origin.Put("/tools.tar", tarOf(t, map[string]string{"share/empty": ""}))+"  tools.tar\n"))
 	cloud.SetParameter("/canary", canary)
 	cloud.SetParameter("/access", gitlab.AccessToken)
 	h.Configure(fmt.Sprintf(`version: 1

@@ -77,7 +77,7 @@ func TestKonletDeclarationBootsOnCOS(t *testing.T) {
 	h.WriteFile("/etc/systemd/system/konlet-startup.service", "[Service]\nExecStart=/bin/sleep infinity\n", 0o644)
 	h.Sh("systemctl daemon-reload; systemctl start konlet-startup")
 	h.StartService("-c", source)
-	h.Eventually("the agent to wait", func() bool { return strings.Contains(h.Journal("-u", "bootagent"), "whether konlet is at work") })
+	h.WaitJournal("whether konlet is at work", "-u", "bootagent")
 	assert.Equal(t, blank, disk.Digest())
 	h.MustRun("systemctl", "stop", "konlet-startup")
 
@@ -92,7 +92,7 @@ func TestKonletDeclarationBootsOnCOS(t *testing.T) {
 	assert.Equal(t, "always map[max-file:3 max-size:500m] true",
 		h.MustRun("docker", "inspect", "-f", "{{.HostConfig.RestartPolicy.Name}} {{.HostConfig.LogConfig.Config}} {{.Config.Tty}}", "instance-1"))
 	assert.Contains(t, h.Run("docker", "exec", "instance-1", "touch", "/host/file").Stderr, "Read-only")
-	newFirewallProbe(t, h).open(firewallBoth("8080")...)
+	newFirewallProbe(t, h).open(overBoth("8080")...)
 	assert.Empty(t, h.MustApply("-c", "/var/converted.yaml").Changed())
 
 	t.Log("a reboot pulls again, and keeps the disk")

@@ -41,14 +41,14 @@ func TestLifecycleScaleInOutlastsTheHookTimeout(t *testing.T) {
 	member.Announce("InService")
 	h.configure(lifecycleHooks)
 	h.StartService()
-	h.awaitLog("it has not begun yet")
+	h.WaitJournal("it has not begun yet")
 	member.Begin(aws.LaunchHook)
 	require.Equal(t, []string{lifecycleLaunched}, h.awaitHooks(member, 1))
 
-	job := h.startJob(2 * lifecycleHookTimeout)
+	job := h.StartJob(h.gitlab.Server, 2*lifecycleHookTimeout)
 	member.Announce("Terminated")
 	member.Begin(aws.TerminateHook)
-	h.awaitLog("drain gitlab-runner.service")
+	h.WaitJournal("drain gitlab-runner.service")
 	h.Eventually("the runner to be told", func() bool {
 		return h.Run("systemctl", "is-active", "gitlab-runner").Stdout == "deactivating\n"
 	})
@@ -70,7 +70,7 @@ func TestLifecycleSpotNoticeWithNoSettings(t *testing.T) {
 	h.StartService()
 	h.awaitReady()
 
-	short, long := h.startJob(12*time.Second), h.startJob(60*time.Second)
+	short, long := h.StartJob(h.gitlab.Server, 12*time.Second), h.StartJob(h.gitlab.Server, 60*time.Second)
 	deadline := time.Now().Add(24 * time.Second)
 	cloud.IMDS.Set("spot/instance-action", fmt.Sprintf(`{"action": "terminate", "time": %q}`, deadline.UTC().Format(time.RFC3339)))
 	h.Eventually("the runner to deregister", func() bool { return len(h.gitlab.Runners()) == 0 })
@@ -123,7 +123,7 @@ files:
 	move("InService", aws.LaunchHook)
 	require.Equal(t, lifecycleLaunched, h.awaitHooks(member, 4)[3])
 	assert.Len(t, h.gitlab.Runners(), 1)
-	h.startJob(0)
+	h.StartJob(h.gitlab.Server, 0)
 }
 
 func TestLifecycleSlowPullThenADeadRunner(t *testing.T) {
@@ -135,7 +135,7 @@ func TestLifecycleSlowPullThenADeadRunner(t *testing.T) {
 	h.configure(lifecycleHooks + "containers: {web: {image: " + testhost.RegistryAddr + "/app:1}}")
 	member.Announce("Warmed:Running")
 	h.StartService()
-	h.awaitLog("held back")
+	h.WaitJournal("held back")
 	member.Announce("InService")
 	member.Begin(aws.LaunchHook)
 
@@ -171,7 +171,7 @@ vars: {absent: {from: "file:/absent"}}
 	assert.Equal(t, []string{lifecycleAbandoned}, h.awaitHooks(member, 1))
 	assert.Equal(t, http.StatusServiceUnavailable, h.code("/livez"))
 	assert.Equal(t, http.StatusServiceUnavailable, h.code("/readyz"))
-	h.awaitLog("trying what failed again")
+	h.WaitJournal("trying what failed again")
 	assert.Equal(t, "failed", h.Status().State, "the default is to stay up")
 
 	h.configure(broken + "  on_failure: poweroff")

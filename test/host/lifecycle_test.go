@@ -45,16 +45,6 @@ func (h lifecycleHost) code(route string) int {
 	return code
 }
 
-func (h lifecycleHost) startJob(duration time.Duration) int {
-	job := h.gitlab.AddJob(duration)
-	h.Eventually("a job to start", func() bool { return h.gitlab.Job(job).State != gitlab.Pending })
-	return job
-}
-
-func (h lifecycleHost) awaitLog(text string) {
-	h.Eventually("the log to say "+text, func() bool { return strings.Contains(h.Journal(), text) })
-}
-
 func (h lifecycleHost) awaitDrained() {
 	h.Eventually("the drain to end", func() bool { return strings.HasPrefix(h.Run("bootagent", "status").Stdout, "drained") })
 }
@@ -66,7 +56,7 @@ func TestLifecycleRestartRebootAndPowerOff(t *testing.T) {
 	h.awaitReady()
 	registered := h.gitlab.Runners()[0].Token
 
-	job := h.startJob(6 * time.Second)
+	job := h.StartJob(h.gitlab.Server, 6*time.Second)
 	runner := h.MustRun("systemctl", "show", "--property=MainPID,ActiveState", "gitlab-runner")
 	h.MustRun("systemctl", "restart", "bootagent")
 	h.awaitReady()
@@ -75,7 +65,7 @@ func TestLifecycleRestartRebootAndPowerOff(t *testing.T) {
 	// The drain must get past a stop timeout that is shorter than the job.
 	h.WriteFile("/run/systemd/system/bootagent.service.d/short.conf", "[Service]\nTimeoutStopSec=2\n", 0o644)
 	h.MustRun("systemctl", "daemon-reload")
-	last := h.startJob(5 * time.Second)
+	last := h.StartJob(h.gitlab.Server, 5*time.Second)
 	h.Reboot()
 	assert.Equal(t, gitlab.Success, h.gitlab.Job(job).State)
 	assert.Equal(t, gitlab.Success, h.gitlab.Job(last).State)
@@ -86,7 +76,7 @@ func TestLifecycleRestartRebootAndPowerOff(t *testing.T) {
 
 	h.WriteFile("/run/systemd/system/bootagent.service.d/short.conf", "[Service]\nTimeoutStopSec=2\n", 0o644)
 	h.MustRun("systemctl", "daemon-reload")
-	last = h.startJob(5 * time.Second)
+	last = h.StartJob(h.gitlab.Server, 5*time.Second)
 	h.PowerOff()
 	assert.Equal(t, gitlab.Success, h.gitlab.Job(last).State)
 	assert.Empty(t, h.gitlab.Runners(), "a power-off removes it")
@@ -128,7 +118,7 @@ lifecycle:
 	h.Sh(": > /var/events")
 	const inOrder = "reload\ninactive\nSIGTERM\nstopped\nSIGINT\nstopped\n"
 
-	job := h.startJob(3 * time.Second)
+	job := h.StartJob(h.gitlab.Server, 3*time.Second)
 	drain := h.Start("bootagent", "drain")
 	assert.Contains(t, h.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusServiceUnavailable), "draining")
 	result := drain.Wait()
@@ -144,7 +134,7 @@ lifecycle:
 
 	assert.Contains(t, h.MustRun("bootagent", "drain", "--undo"), "back at work")
 	h.awaitReady()
-	h.startJob(0)
+	h.StartJob(h.gitlab.Server, 0)
 	assert.Len(t, h.gitlab.Runners(), 1)
 
 	h.Sh(": > /var/events")
@@ -159,9 +149,9 @@ func TestLifecycleDrainOutlastsTheAgentAndItsSources(t *testing.T) {
 	h.configure("")
 	h.StartService()
 	h.awaitReady()
-	job := h.startJob(8 * time.Second)
+	job := h.StartJob(h.gitlab.Server, 8*time.Second)
 	drain := h.Start("bootagent", "drain")
-	h.awaitLog("waiting for running jobs to end")
+	h.WaitJournal("waiting for running jobs to end")
 
 	h.Sh("mv /root/access " + testhost.ConfigPath + " /opt")
 	h.MustRun("systemctl", "kill", "--signal=KILL", "bootagent")
@@ -175,7 +165,7 @@ func TestLifecycleDrainOutlastsTheAgentAndItsSources(t *testing.T) {
 	// With no service, the command does the work.
 	h.Sh("mv /opt/access /root; systemctl stop bootagent")
 	h.MustRun("bootagent", "drain", "--undo")
-	job = h.startJob(time.Second)
+	job = h.StartJob(h.gitlab.Server, time.Second)
 	h.MustRun("bootagent", "drain", "--keep-registration")
 	assert.Equal(t, gitlab.Success, h.gitlab.Job(job).State)
 	assert.Len(t, h.gitlab.Runners(), 1)
@@ -199,7 +189,7 @@ func TestLifecyclePreemptionCancelsABoot(t *testing.T) {
 	h.StartService()
 	awaitAttribute("booting")
 	h.Eventually("the runner to register", func() bool { return len(h.gitlab.Runners()) == 1 })
-	h.startJob(0)
+	h.StartJob(h.gitlab.Server, 0)
 
 	cloud.Metadata.Set("instance/preempted", "TRUE")
 	awaitAttribute("draining")

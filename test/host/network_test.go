@@ -2,11 +2,11 @@ package host
 
 import (
 	"crypto/tls"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -20,11 +20,6 @@ import (
 	"bootagent/test/standin/origin"
 	"bootagent/test/testhost"
 )
-
-func networkQuote(text string) string {
-	quoted, _ := json.Marshal(text)
-	return string(quoted)
-}
 
 // All that the config names is reachable only through the proxy, and all but the CA itself only with the CA.
 func TestNetworkReachesEverythingThroughAProxyOnCOS(t *testing.T) {
@@ -89,22 +84,21 @@ runners:
 		assert.Equal(t, "own", get(8082, "/env/no_proxy")+get(8082, "/env/NO_PROXY"))
 		assert.Empty(t, get(8081, "/env/https_proxy")+get(8081, "/env/SSL_CERT_FILE"))
 		assert.Contains(t, h.ReadFile("/etc/ssl/certs/ca-certificates.crt"), ca.PEM)
-		job := forge.AddJob(0)
-		h.Eventually("the runner to take a job", func() bool { return forge.Job(job).State == "success" })
+		h.RunJob(forge)
 		assert.Empty(t, h.Leaks(password))
 	}
-	networkAwaitReady(t, h)
+	h.WaitReady()
 	check()
 	assert.Equal(t, "tool", h.ReadFile("/var/lib/google/tool"))
 	assert.Equal(t, 1, strings.Count(h.Journal("-u", "bootagent"), "restart Docker"))
-	assert.Empty(t, h.MustRun("systemctl", "show", "--value", "-p", "DropInPaths", "node-problem-detector"))
+	assert.Empty(t, h.Show("node-problem-detector", "DropInPaths"))
 	runner := h.ReadFile("/etc/gitlab-runner/config.toml")
 	assert.Contains(t, runner, "/etc/ssl/bootagent/ca-bundle.pem:/etc/gitlab-runner/certs/ca.crt:ro")
 	assert.NotContains(t, runner, password)
 	assert.Empty(t, h.MustApply().Changed())
 
 	h.Reboot()
-	networkAwaitReady(t, h)
+	h.WaitReady()
 	check()
 	assert.Contains(t, proxy.Log(), "storage.corp.test")
 	assert.NotContains(t, proxy.Log(), "facts.corp.test")
@@ -114,7 +108,7 @@ runners:
 		return strings.Fields(h.Sh(`systemctl show --value -p MainPID docker web gitlab-runner; docker inspect -f '{{.State.Pid}}' app`))
 	}
 	before, next := processes(), authority.New("Next CA")
-	h.WriteFile("/etc/bootagent/config.d/next.yaml", "network: {ca_certificates: [/etc/corp/ca.pem, "+networkQuote(next.PEM)+"]}", 0o600)
+	h.AddLayer("next.yaml", "network: {ca_certificates: [/etc/corp/ca.pem, "+strconv.Quote(next.PEM)+"]}")
 	h.MustApply()
 	after := processes()
 	require.Len(t, after, 4)
@@ -122,12 +116,6 @@ runners:
 		assert.NotEqual(t, before[i], after[i], i)
 	}
 	assert.Contains(t, h.WaitHTTP("http://127.0.0.1:8080/file/.bootagent/ssl/ca-bundle.pem", 200), next.PEM)
-}
-
-func networkAwaitReady(t *testing.T, h *testhost.Host) {
-	t.Helper()
-	status := h.WaitStatus("the boot to end", func(s testhost.Status) bool { return s.State != "booting" })
-	require.Equal(t, "ready", status.State, "%+v", status)
 }
 
 func TestNetworkOnDebian(t *testing.T) {
@@ -148,7 +136,7 @@ func TestNetworkOnDebian(t *testing.T) {
 		return h.Run("openssl", "s_client", "-connect", "127.0.0.1:"+port, "-verify_return_error").Code == 0
 	}
 	trusting := func(ca *authority.Authority) string {
-		return "network:\n  " + proxy + "\n  ca_certificates: " + networkQuote(ca.PEM)
+		return "network:\n  " + proxy + "\n  ca_certificates: " + strconv.Quote(ca.PEM)
 	}
 
 	t.Log("an unknown CA fails at once, and names the key")
@@ -181,7 +169,7 @@ func TestNetworkOnDebian(t *testing.T) {
 	certificate.Store(second.Issue(time.Now().Add(time.Hour), name))
 	configure(trusting(second))
 	apply := h.Start("bootagent", "apply")
-	h.Eventually("the hint", func() bool { return strings.Contains(apply.Output(), "check this machine's clock") })
+	apply.WaitOutput("check this machine's clock")
 	certificate.Store(second.Issue(time.Now().Add(-time.Minute), name))
 	require.Zero(t, apply.Wait().Code)
 

@@ -1,7 +1,6 @@
 package host
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"strings"
@@ -48,29 +47,4 @@ packages:
     install: [%s]
     %s
 `, r.manager, r.origin.URL, key, install, extra))
-}
-
-// holdLock takes an fcntl lock as the system's tools do, until the process is signalled.
-func holdLock(h *testhost.Host, path string) *testhost.Process {
-	holder := h.Start("python3", "-uc", `import fcntl, sys, time
-file = open(sys.argv[1], "a")
-fcntl.lockf(file, fcntl.LOCK_EX)
-print("held")
-time.sleep(600)`, path)
-	h.Eventually("the lock to be held", func() bool { return strings.Contains(holder.Output(), "held") })
-	return holder
-}
-
-// awaitLockReason waits until the status names the holder of a lock.
-func awaitLockReason(h *testhost.Host, path string) {
-	h.Eventually("the status to name the lock's holder", func() bool {
-		var status struct{ Steps []struct{ Waiting string } }
-		_ = json.Unmarshal([]byte(h.Run("bootagent", "status", "--json").Stdout), &status) // There may be none yet.
-		for _, step := range status.Steps {
-			if strings.Contains(step.Waiting, "python3 (pid") && strings.Contains(step.Waiting, path) {
-				return true
-			}
-		}
-		return false
-	})
 }

@@ -3,7 +3,6 @@ package host
 import (
 	"fmt"
 	"regexp"
-	"strings"
 	"syscall"
 	"testing"
 
@@ -26,7 +25,7 @@ func TestPackagesWithApt(t *testing.T) {
 	t.Log("a package waits for the late disk that it fills")
 	r.configure(r.key, "database", "\ndisks: {data: {device: 'pd:data', mount: /var/lib/database}}")
 	apply := r.Start("bootagent", "apply")
-	r.Eventually("the wait for the disk", func() bool { return strings.Contains(apply.Output(), "waiting for the disk") })
+	apply.WaitOutput("waiting for the disk")
 	assert.Equal(t, "pending", r.Status().Step("packages.main").State)
 	r.AddDisk("data", 64<<20)
 	require.Zero(t, apply.Wait().Code, apply.Output())

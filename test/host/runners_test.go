@@ -1,9 +1,8 @@
-package host_test
+package host
 
 import (
 	"fmt"
 	"net/http"
-	"strings"
 	"testing"
 	"time"
 
@@ -16,11 +15,6 @@ import (
 )
 
 const runnersConfigPath = "/etc/gitlab-runner/config.toml"
-
-func runnersRunJob(h *testhost.Host, server testhost.GitLab) {
-	job := server.AddJob(0)
-	h.Eventually("a job to succeed", func() bool { return server.Job(job).State == gitlab.Success })
-}
 
 func TestRunnersWithAToken(t *testing.T) {
 	t.Parallel()
@@ -63,7 +57,7 @@ runners:
 	}}}, written)
 	assert.Equal(t, "600", h.MustRun("stat", "-c", "%a", runnersConfigPath))
 	assert.Empty(t, h.Sh("systemd-analyze verify gitlab-runner.service 2>&1"))
-	runnersRunJob(h, server)
+	h.RunJob(server.Server)
 
 	assert.Empty(t, h.MustApply().Changed())
 	assert.Equal(t, 1, server.Requests("POST /runners/verify"))
@@ -74,12 +68,11 @@ runners:
 
 	h.StartService()
 	h.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
-	job := server.AddJob(time.Hour)
-	h.Eventually("the job to start", func() bool { return server.Job(job).State == gitlab.Running })
+	job := h.StartJob(server.Server, time.Hour)
 	h.MustRun("systemctl", "restart", "bootagent")
 	// Readiness is inherited, so only the log shows that the new agent has looked at the runner.
-	invocation := "_SYSTEMD_INVOCATION_ID=" + h.MustRun("systemctl", "show", "--value", "--property=InvocationID", "bootagent")
-	h.Eventually("its converge to end", func() bool { return strings.Contains(h.Journal(invocation), "ready after") })
+	invocation := "_SYSTEMD_INVOCATION_ID=" + h.Show("bootagent", "InvocationID")
+	h.WaitJournal("ready after", invocation)
 	assert.Equal(t, gitlab.Running, server.Job(job).State)
 	assert.Empty(t, h.Leaks(token, "a&b/c'd"))
 
@@ -114,7 +107,7 @@ runners:
 
 	h.MustApply()
 	assert.Empty(t, h.MustApply().Changed())
-	runnersRunJob(h, server)
+	h.RunJob(server.Server)
 	assert.Contains(t, h.ReadFile(testhost.StateDir+"/gitlab-runner.service.replaced"), "sleep infinity")
 	stored, _ := cloud.Parameter("/ci/shared")
 	assert.Contains(t, h.ReadFile(runnersConfigPath), stored)
@@ -123,7 +116,7 @@ runners:
 	h.Sh("rm -r /etc/gitlab-runner /etc/systemd/system/gitlab-runner.service")
 	h.Reboot()
 	h.MustApply()
-	runnersRunJob(h, server)
+	h.RunJob(server.Server)
 	assert.ElementsMatch(t, []string{"own", "handed on"}, descriptions())
 	sourceID := h.ReadFile("/etc/gitlab-runner/.runner_system_id")
 
@@ -162,7 +155,7 @@ runners:
 	h.Sh("rm -r /etc/gitlab-runner " + testhost.StateDir)
 	h.Reboot()
 	h.MustApply()
-	runnersRunJob(h, server)
+	h.RunJob(server.Server)
 	assert.Len(t, server.Runners(), 1)
 }
 

@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,8 +38,7 @@ func requireSixJobsDone(t *testing.T, h *testhost.Host, w *sixjobs.World) {
 	require.Equal(t, "100", h.MustRun("stat", "-c", "%u", sixjobs.Events), "the container writes to the disk as its own user")
 
 	require.Len(t, w.GitLab.Runners(), 1)
-	job := w.GitLab.AddJob(time.Millisecond)
-	h.Eventually("the runner to take a job", func() bool { return w.GitLab.Job(job).RunnerID != 0 })
+	h.StartJob(w.GitLab.Server, 0)
 }
 
 func TestSixJobsTakeABlankHostToAHealthyOne(t *testing.T) {
@@ -92,7 +90,7 @@ func TestSixJobsTakeABlankHostToAHealthyOne(t *testing.T) {
 func TestAnHTMLPageBlocksOnlyWhatNeedsTheBinary(t *testing.T) {
 	onBothClouds(t, func(t *testing.T, h *testhost.Host, w *sixjobs.World) {
 		w.Origin.Faults.Always(fault.Path(sixjobs.RunnerFile), fault.HTML())
-		h.WriteFile("/etc/bootagent/config.d/timeout.yaml", "downloads: {runner: {timeout: 5s}}", 0o600)
+		h.AddLayer("timeout.yaml", "downloads: {runner: {timeout: 5s}}")
 
 		assert.Equal(t, 1, h.Apply().Code)
 		status := h.Status()

@@ -1,4 +1,4 @@
-package host_test
+package host
 
 import (
 	"encoding/json"
@@ -10,10 +10,6 @@ import (
 
 	"bootagent/test/testhost"
 )
-
-func unitsShow(h *testhost.Host, unit, property string) string {
-	return h.MustRun("systemctl", "show", "--value", "--property", property, unit)
-}
 
 func TestUnitsPassValuesByteForByte(t *testing.T) {
 	t.Parallel()
@@ -49,8 +45,8 @@ units:
 `)
 	h.MustApply()
 	assert.Equal(t, []string{awkward, "", ";", "$PLAIN", awkward, secret, secret, "daemon", "/opt/my app%", ""}, strings.Split(h.ReadFile("/tmp/seen"), "\x00"))
-	assert.Equal(t, "100% of $HOME", unitsShow(h, "dump", "Description"))
-	assert.Equal(t, "4096", unitsShow(h, "dump", "LimitNOFILE"))
+	assert.Equal(t, "100% of $HOME", h.Show("dump", "Description"))
+	assert.Equal(t, "4096", h.Show("dump", "LimitNOFILE"))
 	assert.Empty(t, h.Sh("systemd-analyze verify dump.service tick.service tick.timer nightly.timer 2>&1"))
 	assert.Empty(t, h.Leaks("canary-units"))
 	h.Eventually("the timer to fire twice", func() bool { return h.Exists("/tmp/ticks") && strings.Count(h.ReadFile("/tmp/ticks"), "tick") > 1 })
@@ -64,18 +60,18 @@ units:
 
 	h.Reboot()
 	h.MustRun("systemctl", "start", "dump")
-	assert.Equal(t, "inactive", unitsShow(h, "dump", "ActiveState"), "it must wait for the agent")
-	assert.Equal(t, "inactive", unitsShow(h, "tick.timer", "ActiveState"))
+	assert.Equal(t, "inactive", h.Show("dump", "ActiveState"), "it must wait for the agent")
+	assert.Equal(t, "inactive", h.Show("tick.timer", "ActiveState"))
 	h.MustApply()
-	assert.Equal(t, "active", unitsShow(h, "dump", "ActiveState"))
+	assert.Equal(t, "active", h.Show("dump", "ActiveState"))
 
 	h.Configure("version: 1\n")
 	h.MustApply()
-	assert.Equal(t, "active", unitsShow(h, "tick.timer", "ActiveState"))
+	assert.Equal(t, "active", h.Show("tick.timer", "ActiveState"))
 	h.MustApply("--prune")
 	for _, unit := range []string{"dump", "tick", "tick.timer", "nightly.timer"} {
-		assert.Equal(t, "not-found", unitsShow(h, unit, "LoadState"), unit)
-		assert.Equal(t, "inactive", unitsShow(h, unit, "ActiveState"), unit)
+		assert.Equal(t, "not-found", h.Show(unit, "LoadState"), unit)
+		assert.Equal(t, "inactive", h.Show(unit, "ActiveState"), unit)
 	}
 	assert.Empty(t, h.MustRun("ls", "/run/bootagent/units"))
 }
@@ -104,12 +100,12 @@ units:
 `)
 		return h.MustApply().Changed()
 	}
-	pid := func(unit string) string { return unitsShow(h, unit, "MainPID") }
+	pid := func(unit string) string { return h.Show(unit, "MainPID") }
 	environment := func(unit string) string { return h.MustRun("cat", "/proc/"+pid(unit)+"/environ") }
 
 	apply("one", "first-secret")
 	assert.Contains(t, environment("theirs"), "KEY=first-secret")
-	assert.Equal(t, "masked", unitsShow(h, "unwanted", "LoadState"))
+	assert.Equal(t, "masked", h.Show("unwanted", "LoadState"))
 	assert.Equal(t, "0", pid("unwanted"))
 	assert.NotEqual(t, "0", pid("written"))
 	assert.Empty(t, apply("one", "first-secret"))
@@ -125,7 +121,7 @@ units:
 	h.Sh("cp " + path + " /tmp/unit; printf '[Unit]\\nDescription=stale\\n' >>" + path + "; systemctl daemon-reload; cp /tmp/unit " + path)
 	assert.Contains(t, apply("two", "second-secret"), "units.theirs")
 	assert.Contains(t, environment("theirs"), "KEY=second-secret")
-	assert.NotEqual(t, "stale", unitsShow(h, "restarter", "Description"))
+	assert.NotEqual(t, "stale", h.Show("restarter", "Description"))
 
 	h.Configure(`version: 1
 units:
@@ -149,9 +145,9 @@ units:
 	h.Configure("version: 1\n")
 	h.MustApply("--prune")
 	assert.Equal(t, theirs, pid("theirs"))
-	assert.Empty(t, unitsShow(h, "theirs", "DropInPaths"))
-	assert.Equal(t, "loaded", unitsShow(h, "unwanted", "LoadState"))
-	assert.Equal(t, "active", unitsShow(h, "written", "ActiveState"))
+	assert.Empty(t, h.Show("theirs", "DropInPaths"))
+	assert.Equal(t, "loaded", h.Show("unwanted", "LoadState"))
+	assert.Equal(t, "active", h.Show("written", "ActiveState"))
 }
 
 func TestUnitsOfOthersSeeFilesThatAreLostAtEachBoot(t *testing.T) {
@@ -188,7 +184,7 @@ units:
 	h.MustRun("systemctl", "daemon-reload")
 	h.MustRun("systemctl", "start", "cloud-final")
 	assert.Contains(t, h.Journal("--unit=cloud-final"), "late.service is queued, and starts when cloud-final.service has finished")
-	h.Eventually("the queued unit to start", func() bool { return unitsShow(h, "late", "ActiveState") == "active" })
+	h.Eventually("the queued unit to start", func() bool { return h.Show("late", "ActiveState") == "active" })
 
 	// At boot, the agent starts units that are ordered before it.
 	h.StartService()
@@ -198,7 +194,7 @@ units:
 	// At shutdown the agent goes first, so it is its drain that stops the unit, and not systemd.
 	assert.Equal(t, "deactivating\n", h.ReadFile("/root/agent-at-stop"))
 	assert.Contains(t, h.Journal("--unit=bootagent"), "stop app.service")
-	assert.Contains(t, unitsShow(h, "app", "Before"), "bootagent.service")
+	assert.Contains(t, h.Show("app", "Before"), "bootagent.service")
 }
 
 func TestUnitsWaitForTheirDisk(t *testing.T) {

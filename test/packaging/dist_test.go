@@ -71,7 +71,7 @@ func TestPackagesThroughTheirLife(t *testing.T) {
 			t.Parallel()
 			h := testhost.New(t, testhost.Options{})
 			h.WriteFile("/root/package", read(t, inDist(t, c.file)), 0o644)
-			show := func(property string) string { return h.Sh("systemctl show -P " + property + " bootagent") }
+			show := func(property string) string { return h.Show("bootagent", property) }
 			awaitProgram := func(path string) {
 				h.Eventually("the agent to run "+path, func() bool { return h.Run("readlink", "/proc/"+show("MainPID")+"/exe").Stdout == path+"\n" })
 			}

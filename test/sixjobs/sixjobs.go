@@ -70,7 +70,7 @@ disks:
 	w.Disk = h.NewDisk("data", 64<<20, "/dev/disk/by-id/nvme-Amazon_Elastic_Block_Store_vol0123456789abcdef0")
 	w.Disk.Attach()
 	h.Configure(h.Example("demo"))
-	h.WriteFile("/etc/bootagent/config.d/stand-ins.yaml", layer, 0o600)
+	h.AddLayer("stand-ins.yaml", layer)
 	return w
 }
 

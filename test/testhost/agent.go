@@ -1,8 +1,8 @@
 package testhost
 
 import (
-	"encoding/json"
-	"fmt"
+	"os"
+	"path/filepath"
 )
 
 // Where bootagent lives on a host.
@@ -23,6 +23,12 @@ func (h *Host) Configure(config string) {
 	h.Deliver(ConfigPath, config, 0o600)
 }
 
+// AddLayer puts a further layer of the config into config.d.
+func (h *Host) AddLayer(name, layer string) {
+	h.t.Helper()
+	h.Deliver("/etc/bootagent/config.d/"+name, layer, 0o600)
+}
+
 // Apply runs `bootagent apply`, whatever its exit code.
 func (h *Host) Apply(args ...string) Result {
 	h.t.Helper()
@@ -37,7 +43,7 @@ func (h *Host) MustApply(args ...string) Status {
 }
 
 // StartService runs `bootagent install`, which starts `bootagent run` now and
-// at every boot. It does not wait: see WaitState.
+// at every boot. It does not wait: see WaitReady.
 func (h *Host) StartService(args ...string) {
 	h.t.Helper()
 	if h.cos {
@@ -46,74 +52,12 @@ func (h *Host) StartService(args ...string) {
 	h.MustRun(append([]string{"bootagent", "install"}, args...)...)
 }
 
-// Status is what `bootagent status --json` prints. It is declared apart from
-// the product's own type, so that a renamed field breaks a test.
-type Status struct {
-	State string `json:"state"`
-	Steps []Step `json:"steps"`
-}
-
-// A Step is one step of a Status.
-type Step struct {
-	ID         string `json:"id"`
-	State      string `json:"state"`
-	Changed    bool   `json:"changed"`
-	Attempts   int    `json:"attempts"`
-	StartedMS  int64  `json:"started_ms"`
-	DurationMS int64  `json:"duration_ms"`
-	Error      string `json:"error"`
-}
-
-// Step returns the step with this id, or one whose State is "absent".
-func (s Status) Step(id string) Step {
-	for _, step := range s.Steps {
-		if step.ID == id {
-			return step
-		}
-	}
-	return Step{ID: id, State: "absent"}
-}
-
-// Changed lists the ids of the steps that changed something.
-func (s Status) Changed() (ids []string) {
-	for _, step := range s.Steps {
-		if step.Changed {
-			ids = append(ids, step.ID)
-		}
-	}
-	return ids
-}
-
-// Status reads bootagent's status, which must exist.
-func (h *Host) Status() Status {
+// Example returns examples/NAME/bootagent.yaml as it is shipped.
+func (h *Host) Example(name string) string {
 	h.t.Helper()
-	status, err := h.readStatus()
+	checkout, err := Checkout()
 	h.check(err)
-	return status
-}
-
-// WaitState waits until bootagent's state is the given one, such as "ready".
-func (h *Host) WaitState(state string) Status {
-	h.t.Helper()
-	return h.WaitStatus("bootagent to be "+state, func(s Status) bool { return s.State == state })
-}
-
-// WaitStatus waits until bootagent has a status that meets the condition.
-func (h *Host) WaitStatus(what string, condition func(Status) bool) (status Status) {
-	h.t.Helper()
-	h.Eventually(what, func() bool {
-		var err error
-		status, err = h.readStatus()
-		return err == nil && condition(status)
-	})
-	return status
-}
-
-func (h *Host) readStatus() (status Status, _ error) {
-	h.t.Helper()
-	result := h.Run("bootagent", "status", "--json")
-	if err := json.Unmarshal([]byte(result.Stdout), &status); err != nil {
-		return status, fmt.Errorf("reading the status: %w\n%s", err, result)
-	}
-	return status, nil
+	config, err := os.ReadFile(filepath.Join(checkout, "examples", name, "bootagent.yaml"))
+	h.check(err)
+	return string(config)
 }

@@ -90,14 +90,6 @@ func (d *Disk) Grow(size int64) {
 	d.host.check(rereadLoopSize(d.loop))
 }
 
-// WriteAt puts bytes on the disk, attached or not.
-func (d *Disk) WriteAt(data []byte, offset int64) {
-	d.host.t.Helper()
-	_, err := d.loop.WriteAt(data, offset)
-	d.host.check(err)
-	d.host.check(d.loop.Sync())
-}
-
 // Digest returns the SHA-256 of the whole disk, to show that nothing wrote to it.
 func (d *Disk) Digest() string {
 	d.host.t.Helper()

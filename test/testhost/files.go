@@ -57,6 +57,12 @@ func (h *Host) Journal(args ...string) string {
 	return h.must(h.onFiles(nil, append(journalctl, args...)...))
 }
 
+// WaitJournal waits until the Journal with these arguments holds the text.
+func (h *Host) WaitJournal(text string, args ...string) {
+	h.t.Helper()
+	h.Eventually("the journal to say "+text, func() bool { return strings.Contains(h.Journal(args...), text) })
+}
+
 // JournalTail returns the journal's last lines, without Docker's chatter, to explain a failure.
 func (h *Host) JournalTail() string {
 	h.t.Helper()

@@ -51,7 +51,7 @@ WantedBy=multi-user.target`, 0o644)
 
 	h.Reboot()
 	assert.NotEqual(t, firstBoot, h.ReadFile("/proc/sys/kernel/random/boot_id"))
-	assert.Equal(t, "success", h.MustRun("systemctl", "show", "-P", "Result", "early"))
+	assert.Equal(t, "success", h.Show("early", "Result"))
 	assert.Equal(t, 2, strings.Count(h.Journal("-u", "early"), "general"))
 	assert.False(t, h.Exists("/run/gone"))
 	assert.NotContains(t, h.Sh("iptables -S"), "DROP")

@@ -2,6 +2,7 @@ package testhost
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"log"
 	"net"
@@ -28,13 +29,29 @@ func (h *Host) Serve(handler http.Handler) Server {
 // ServeAt is Serve on a given IP address and port.
 func (h *Host) ServeAt(addr string, handler http.Handler) Server {
 	h.t.Helper()
-	listener := h.Listen(addr)
-	faults := fault.New(handler)
-	server := &http.Server{Handler: faults, ErrorLog: log.New(io.Discard, "", 0)}
-	h.servers = append(h.servers, server)
+	listener, faults := h.Listen(addr), fault.New(handler)
+	server := h.newServer(faults)
 	go func() { _ = server.Serve(listener) }()
 	addr = listener.Addr().String()
 	return Server{Addr: addr, URL: "http://" + addr, Faults: faults}
+}
+
+// ServeTLS serves HTTPS on a free port of the host, and returns the port. It asks for the
+// certificate at each handshake.
+func (h *Host) ServeTLS(handler http.Handler, certificate func() *tls.Certificate) (port string) {
+	h.t.Helper()
+	listener, server := h.Listen("127.0.0.1:0"), h.newServer(handler)
+	server.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), nil }}
+	go func() { _ = server.ServeTLS(listener, "", "") }()
+	_, port, _ = strings.Cut(listener.Addr().String(), ":")
+	return port
+}
+
+// newServer returns a quiet server that is closed with the host.
+func (h *Host) newServer(handler http.Handler) *http.Server {
+	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0)}
+	h.servers = append(h.servers, server)
+	return server
 }
 
 // Listen opens a TCP port on the host, for a server that is not plain HTTP. The caller closes it.
@@ -45,6 +62,16 @@ func (h *Host) Listen(addr string) (listener net.Listener) {
 		return err
 	}))
 	return listener
+}
+
+// ListenUDP opens a UDP port on the host. The caller closes it.
+func (h *Host) ListenUDP(addr string) (conn net.PacketConn) {
+	h.t.Helper()
+	h.check(inNetwork(h.keeper.networkNamespace(), func() (err error) {
+		conn, err = net.ListenPacket("udp", addr)
+		return err
+	}))
+	return conn
 }
 
 // Dial connects from inside the host to an IP address, or localhost, and a port.

@@ -44,13 +44,3 @@ func (p Peer) Dial(network, addr string, timeout time.Duration) (conn net.Conn, 
 	})
 	return conn, err
 }
-
-// ListenUDP opens a UDP port on the host. The caller closes it.
-func (h *Host) ListenUDP(addr string) (conn net.PacketConn) {
-	h.t.Helper()
-	h.check(inNetwork(h.keeper.networkNamespace(), func() (err error) {
-		conn, err = net.ListenPacket("udp", addr)
-		return err
-	}))
-	return conn
-}

@@ -56,6 +56,15 @@ func (h *Host) start(cmd *exec.Cmd, stdin io.Reader) *Process {
 // Output returns what the process has written so far, on both streams.
 func (p *Process) Output() string { return p.stdout.String() + p.stderr.String() }
 
+// WaitOutput waits until the process has written the text, and fails at once if it ends without.
+func (p *Process) WaitOutput(text string) {
+	p.host.t.Helper()
+	p.host.Eventually(p.command+" to say "+text, func() bool { return p.Exited() || strings.Contains(p.Output(), text) })
+	if !strings.Contains(p.Output(), text) {
+		p.host.t.Fatalf("it never said %q: %s", text, p.Wait())
+	}
+}
+
 // Exited reports whether the process has ended.
 func (p *Process) Exited() bool {
 	select {

@@ -1,11 +1,7 @@
 package testhost
 
 import (
-	"crypto/tls"
 	"fmt"
-	"io"
-	"log"
-	"net/http"
 	"strings"
 )
 
@@ -49,18 +45,4 @@ BindReadOnlyPaths=`+dir+`/etc:/etc
 func (p Proxy) Log() string {
 	p.host.t.Helper()
 	return p.host.Sh("cd /var/lib/testhost/proxy; cat earlier log 2>/dev/null || true")
-}
-
-// ServeTLS serves HTTPS on a free port of the host, and returns the port. It asks for the
-// certificate at each handshake.
-func (h *Host) ServeTLS(handler http.Handler, certificate func() *tls.Certificate) (port string) {
-	h.t.Helper()
-	listener := h.Listen("127.0.0.1:0")
-	server := &http.Server{Handler: handler, ErrorLog: log.New(io.Discard, "", 0), TLSConfig: &tls.Config{
-		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return certificate(), nil },
-	}}
-	h.servers = append(h.servers, server)
-	go func() { _ = server.ServeTLS(listener, "", "") }()
-	_, port, _ = strings.Cut(listener.Addr().String(), ":")
-	return port
 }

@@ -44,6 +44,12 @@ func (h *Host) Sh(script string) string {
 	return h.MustRun("sh", "-ec", `docker() { `+dockerCLI+` "$@"; }; `+script)
 }
 
+// Show returns one property of a systemd unit, such as MainPID.
+func (h *Host) Show(unit, property string) string {
+	h.t.Helper()
+	return h.MustRun("systemctl", "show", "--value", "--property="+property, unit)
+}
+
 // Command returns a command that will run on the host, for a caller that wants
 // to connect its streams.
 func (h *Host) Command(argv ...string) *exec.Cmd {

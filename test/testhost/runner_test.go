@@ -22,9 +22,8 @@ func TestStandInRunnerRotatesDrainsAndAborts(t *testing.T) {
 	h.WriteFile(config, fmt.Sprintf("[[runners]]\nurl = %q\ntoken = %q\ntoken_expires_at = 2100-01-01T00:00:00Z\n", server.URL, firstToken), 0o600)
 
 	signalDuringJob := func(signal syscall.Signal, duration time.Duration) (state string) {
-		job := server.AddJob(duration)
 		runner := h.Start("gitlab-runner", "run", "--config", config)
-		h.Eventually("the job to start", func() bool { return server.Job(job).State != gitlab.Pending })
+		job := h.StartJob(server.Server, duration)
 		runner.Signal(signal)
 		result := runner.Wait()
 		assert.Zero(t, result.Code, result)

@@ -1,6 +1,8 @@
 package testhost
 
 import (
+	"time"
+
 	"bootagent/test/standin/aws"
 	"bootagent/test/standin/gcp"
 	"bootagent/test/standin/gitlab"
@@ -64,6 +66,21 @@ func (h *Host) UseGitLab() GitLab {
 	h.t.Helper()
 	service := gitlab.New()
 	return GitLab{service, h.Serve(service)}
+}
+
+// StartJob gives GitLab a job, and returns its id once a runner has taken it.
+func (h *Host) StartJob(server *gitlab.Server, duration time.Duration) int {
+	h.t.Helper()
+	job := server.AddJob(duration)
+	h.Eventually("a runner to take a job", func() bool { return server.Job(job).State != gitlab.Pending })
+	return job
+}
+
+// RunJob gives GitLab a job, and waits for its success.
+func (h *Host) RunJob(server *gitlab.Server) {
+	h.t.Helper()
+	job := server.AddJob(0)
+	h.Eventually("a job to succeed", func() bool { return server.Job(job).State == gitlab.Success })
 }
 
 // Origin is a stand-in web server for downloads, with its URL and Faults.
