@@ -25,7 +25,10 @@ func (m *Manager) NoticeShutdown(ctx context.Context) (isShutdown bool) {
 	defer cancel()
 	var isReboot bool
 	err := retry.Do(ctx, func() (err error) {
-		if isShutdown, err = m.System.IsStopping(ctx); isShutdown {
+		if !isShutdown { // A yes stands, whatever becomes of the second question.
+			isShutdown, err = m.System.IsStopping(ctx)
+		}
+		if isShutdown {
 			isReboot, err = m.System.IsRebooting(ctx)
 		}
 		return err
