@@ -16,11 +16,7 @@ Arguments are further layers, after any --config. All are merged into the one co
 		Example: "  bootagent convert declaration.yaml > bootagent.yaml\n  bootagent convert gce:instance/attributes/gce-container-declaration",
 		RunE: func(command *cobra.Command, sources []string) error {
 			g.configs = append(g.configs, sources...)
-			m := g.machine()
-			m.offline = true
-			loader := g.agent(m).Config
-			loader.Timeout = interactiveTimeout
-			converted, err := loader.Convert(command.Context(), g.log)
+			converted, err := g.offlineLoader().Convert(command.Context(), g.log)
 			if err != nil {
 				return err
 			}

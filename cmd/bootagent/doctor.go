@@ -29,7 +29,7 @@ func doctorCommand(g *globals) *cobra.Command {
 		Long: `Check that this machine has what the config needs: the cloud identity, access to each secret
 and URL, the clock, Docker, systemd, disks, mount flags and tools. Nothing is changed.
 
-Without --config, it takes the sources that the service was started with. The exit code is 1 if a check fails.`,
+The exit code is 1 if a check fails.`,
 		Example: "  bootagent doctor\n  bootagent doctor --bundle /tmp/support.tar.gz",
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return options.run(command, g) },
@@ -45,10 +45,8 @@ func (o doctorOptions) run(command *cobra.Command, g *globals) error {
 		return &agent.InputError{Err: errors.New("--timeout must be longer than zero")}
 	}
 	ctx, out, m := command.Context(), command.OutOrStdout(), g.machine()
-	a := g.agent(m)
-	if a.Config.Timeout = o.timeout; len(a.Config.Sources) == 0 {
-		a.Config.Sources = agent.ServiceSources(a.Run)
-	}
+	a := g.agentByHand(m)
+	a.Config.Timeout = o.timeout
 	d := &doctor.Doctor{Cloud: m.cloud, Systemd: m.systemd, Web: m.web, Redactor: &g.redactor, Dirs: []string{g.stateDir, g.runDir}, Timeout: o.timeout}
 	if status, err := agent.ReadStatus(g.runDir); err == nil {
 		d.BootNeedsHelp = status.NeedsHelp()

@@ -38,7 +38,7 @@ type globals struct {
 
 func (g *globals) register(flags *pflag.FlagSet) {
 	flags.StringArrayVarP(&g.configs, "config", "c", nil,
-		"config `source`: a path, -, user-data, a URL, ssm:NAME and so on; repeat it to add layers (default those in /etc/bootagent/sources, or /etc/bootagent/config.yaml and config.d/*.yaml, or the VM's metadata)")
+		"config `source`: a path, -, user-data, a URL, ssm:NAME and so on; repeat it to add layers (default those in /etc/bootagent/sources, or /etc/bootagent/config.yaml and config.d/*.yaml, or the service's, or the VM's metadata)")
 	flags.StringVar(&g.stateDir, "state-dir", install.DefaultStateDir, "`directory` for what must survive a reboot")
 	flags.StringVar(&g.runDir, "run-dir", defaultRunDir, "`directory`, on a tmpfs, for what must not survive a reboot")
 	flags.StringVar(&g.cloud, "cloud", "auto", "the `cloud` that this machine is in: auto, aws, gcp or none")

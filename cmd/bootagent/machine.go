@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"time"
 
 	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
@@ -30,7 +31,7 @@ type machine struct {
 
 	// healthPort is set only by run.
 	healthPort *health.Server
-	// offline is set by commands that may run on another machine than the config is for.
+	// offline keeps this machine's facts out of the config.
 	offline bool
 }
 
@@ -70,6 +71,18 @@ func (g *globals) agent(m *machine) *agent.Agent {
 // agentByHand is for someone who logs in to a VM whose service was installed with --config.
 func (g *globals) agentByHand(m *machine) *agent.Agent {
 	a := g.agent(m)
-	a.Config.Otherwise = agent.ServiceSources(a.Run)
+	a.Config.OfService = agent.ServiceSources(a.Run)
 	return a
+}
+
+// interactiveTimeout bounds the reading of a config for someone who is waiting at a terminal.
+const interactiveTimeout = 30 * time.Second
+
+// offlineLoader is for commands that may run on another machine than the config is for.
+func (g *globals) offlineLoader() agent.Loader {
+	m := g.machine()
+	m.offline = true
+	loader := g.agentByHand(m).Config
+	loader.Timeout = interactiveTimeout
+	return loader
 }

@@ -22,17 +22,16 @@ The exit code is 1 if a required step would fail.`,
 		Example: "  bootagent plan -c bootagent.yaml\n  bootagent plan -c bootagent.yaml --mermaid > boot.mmd",
 		Args:    cobra.NoArgs,
 		RunE: func(command *cobra.Command, _ []string) error {
-			out, m := command.OutOrStdout(), g.machine()
-			m.offline = mermaid
-			a := g.agentByHand(m)
-			a.Config.Timeout = interactiveTimeout
+			out := command.OutOrStdout()
 			if mermaid {
-				graph, err := a.Config.Load(command.Context(), g.log)
+				graph, err := g.offlineLoader().Load(command.Context(), g.log)
 				if err != nil {
 					return err
 				}
 				return display.Mermaid(out, graph.Outlines())
 			}
+			a := g.agentByHand(g.machine())
+			a.Config.Timeout = interactiveTimeout
 			report, pruned, err := a.Plan(command.Context(), options)
 			if report.Steps == nil || command.Context().Err() != nil {
 				return err

@@ -17,10 +17,7 @@ func (f userDataFlags) layers(ctx context.Context, g *globals, warnings io.Write
 	if len(g.configs) == 0 {
 		return nil, &agent.InputError{Err: errors.New("name the config to deliver, as in bootagent user-data bootagent.yaml")}
 	}
-	m := g.machine()
-	m.offline = true
-	loader := g.agent(m).Config
-	loader.Timeout = interactiveTimeout
+	loader := g.offlineLoader()
 	var read []agent.Layer
 	for _, name := range g.configs {
 		isLocal := slices.Contains([]string{"", "file", "env"}, source.Ref(name).Scheme())

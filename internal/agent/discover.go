@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"bootagent/internal/source"
@@ -19,14 +20,24 @@ const ConfigDir = "/etc/bootagent"
 // ErrNoConfig reports that no source was given and the default places are empty.
 var ErrNoConfig = errors.New("no config in " + ConfigDir + "/config.yaml or in the VM's metadata; write one, or pass --config")
 
-// discover finds the config when no source is given: on the disk, in Otherwise, or in the VM's metadata.
+// discover finds the config when no source is given: on the disk, with the service, or in the VM's metadata.
 func (l Loader) discover(ctx context.Context, log *slog.Logger) ([]Layer, error) {
-	if names, err := localSources(ConfigDir); err != nil {
+	names, err := localSources(ConfigDir)
+	if err != nil {
 		return nil, &InputError{err}
-	} else if len(names) > 0 {
+	}
+	for _, name := range misnamedConfigs(ConfigDir) {
+		if !slices.Contains(names, name) && !slices.Contains(l.OfService, name) {
+			log.Warn(name+" is not read; end its name in .yaml", "step", "config")
+		}
+	}
+	if len(names) == 0 {
+		names = l.OfService
+	} else if len(l.OfService) > 0 && !slices.Equal(names, l.OfService) {
+		log.Warn("taking the config in "+ConfigDir+", although the service has a --config of its own; systemctl cat bootagent shows it", "step", "config")
+	}
+	if len(names) > 0 {
 		return l.readLayers(ctx, log, names)
-	} else if len(l.Otherwise) > 0 {
-		return l.readLayers(ctx, log, l.Otherwise)
 	}
 	for _, name := range l.Reader.MetadataConfigs() {
 		layer, err := l.ReadLayer(ctx, log, name)
@@ -61,4 +72,10 @@ func localSources(dir string) (names []string, _ error) {
 		names = append([]string{dir + "/config.yaml"}, names...)
 	}
 	return names, nil
+}
+
+func misnamedConfigs(dir string) []string {
+	main, _ := filepath.Glob(dir + "/config.yml") // The patterns are valid.
+	layers, _ := filepath.Glob(dir + "/config.d/*.yml")
+	return append(main, layers...)
 }

@@ -18,8 +18,8 @@ import (
 type Loader struct {
 	// Sources are the layers; a later one wins. Empty means the default places.
 	Sources []string
-	// Otherwise are the layers to take if the default files are absent too.
-	Otherwise []string
+	// OfService are the service's own Sources, which count where ConfigDir holds no config.
+	OfService []string
 	Reader    *source.Reader
 	Stdin     io.Reader
 	// Sections is called for each load, so that no two configs share the state of a step.

@@ -67,6 +67,14 @@ units:
 	assert.Regexp(t, `FAILED: mount /ro .*\n.*read-only`, flags)
 	assert.Regexp(t, `FAILED: program /run/b .*\n.*/run is mounted noexec`, flags)
 
+	h.Sh("mkdir -p /etc/bootagent/config.d; echo 'version: 1' | tee /etc/bootagent/config.yaml /etc/bootagent/config.d/pool.yml")
+	for _, command := range []string{"validate", "plan", "doctor"} {
+		result := h.Run("bootagent", command)
+		assert.NotContains(t, result.Stdout, "disks.data", command)
+		assert.Contains(t, result.Stderr, "the service has a --config of its own", command)
+		assert.Contains(t, result.Stderr, "pool.yml is not read", command)
+	}
+
 	h.AddDisk("data", 64<<20)
 	h.MustRun("sed", "-i", "s/timeout: 1s/timeout: 5m/", "/root/vm.yaml")
 	h.MustRun("systemctl", "restart", "bootagent")
