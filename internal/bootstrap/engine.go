@@ -3,7 +3,6 @@ package bootstrap
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"time"
@@ -151,24 +150,6 @@ func (e *Engine) Converge(ctx context.Context, selection Pass) error {
 		}
 	}
 	return nil
-}
-
-// Prune removes what earlier configs made and this one does not name.
-func (e *Engine) Prune(ctx context.Context) ([]Change, error) {
-	var changes []Change
-	var failures []error
-	// Sections are listed as a boot needs them, so users go before what they use.
-	for _, section := range slices.Backward(e.graph.sections) {
-		if section.Prune == nil {
-			continue
-		}
-		task := e.Task(section.Name)
-		if err := section.Prune(ctx, task, e.graph.entryNames(section.Name)); err != nil {
-			failures = append(failures, fmt.Errorf("prune %s: %s", section.Name, e.env.Redactor.Redact(err.Error())))
-		}
-		changes = append(changes, task.changes...)
-	}
-	return changes, errors.Join(failures...)
 }
 
 // Task returns a Task for work outside the graph. It logs under id, and shows in no Report.

@@ -43,6 +43,8 @@ type Report struct {
 	ReadyMS *int64 `json:"ready_ms,omitempty"`
 	// ReloadError is why the config on disk was refused, while an earlier one stays in force.
 	ReloadError string `json:"reload_error,omitempty"`
+	// Pruning is what the removal of an earlier config's workloads waits for, while it lasts.
+	Pruning string `json:"pruning,omitempty"`
 	// Drain is set while the state is Draining.
 	Drain *DrainReport `json:"drain,omitempty"`
 	Steps []StepReport `json:"steps"`

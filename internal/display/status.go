@@ -62,12 +62,16 @@ func (v *view) ago(at time.Time) string {
 	return max(v.now.Sub(at), 0).Round(time.Second).String() + " ago"
 }
 
-// remark tells of what is wrong without failing the boot.
+// remark tells of what is wrong or under way without holding up the boot.
 func (v *view) remark() {
 	if v.ReloadError != "" {
 		v.gap()
 		v.say(yellow, "The config was refused at the last reload, so the one before stays in force:")
 		v.say(plain, "%s", indent(v.ReloadError))
+	}
+	if v.Pruning != "" && v.AgentRunning {
+		v.gap()
+		v.say(cyan, "Removing what the config no longer names: %s", v.Pruning)
 	}
 	causes := causesOf(v.steps)
 	for _, s := range v.steps {

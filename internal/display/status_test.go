@@ -72,13 +72,16 @@ func TestTheFirstLines(t *testing.T) {
 	died.Service = &agent.ServiceStatus{Running: true, Probes: []agent.ProbeStatus{{ID: "units.app", Error: "exit 3", DownSince: bootTime}}}
 	skipped := statusOf(bootstrap.Broken, step{ID: "disks.d", State: bootstrap.Skipped},
 		step{ID: "files.f", State: bootstrap.Blocked, BlockedBy: "disks.d", Error: "needs disks.d, which is skipped"})
+	pruning := statusOf(bootstrap.Ready)
+	pruning.Pruning = "waiting for running jobs to end"
 
 	for want, status := range map[string]agent.Status{
 		"booting for 10s, waiting for disks.data\n  disks.data (9s): waiting for the disk\n":                      waiting,
 		"unfinished: the agent is gone, with 0 of 1 step done (last heard of 6s ago)\n  disks.data (3s): waiting": gone,
-		"ready, but the service has stopped":                          stopped,
-		"units.app went down 10s ago:\n  exit 3\n":                    died,
-		"disks.d is skipped, but is needed:\n  files.f needs disks.d": skipped,
+		"ready, but the service has stopped":                                          stopped,
+		"ready\n\nRemoving what the config no longer names: waiting for running jobs": pruning,
+		"units.app went down 10s ago:\n  exit 3\n":                                    died,
+		"disks.d is skipped, but is needed:\n  files.f needs disks.d":                 skipped,
 	} {
 		text := printed(t, Style{}, status)
 		assert.True(t, strings.HasPrefix(text, want), "%s\ndoes not start with\n%s", text, want)
