@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"bootagent/internal/host/account"
 	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/secrets"
+	"bootagent/internal/state"
 )
 
 const privateKind = "private"
@@ -61,24 +63,41 @@ func (t *Task) mark(place private, isPrivate bool) error {
 }
 
 // holdsSecret reports whether a step has put a secret into the file, which the config may no longer say.
+// It is for a dry run, in which the records do not change.
 func (t *Task) holdsSecret(path string) bool {
-	names, _ := t.State.Names(privateKind) // Who may not read the records has no more right to the file than others.
-	resolved, _ := filepath.EvalSymlinks(path)
-	return slices.ContainsFunc(names, func(name string) bool {
-		var place private
-		found, _ := t.State.Load(privateKind, name, &place)
-		tree, _ := filepath.EvalSymlinks(place.Path)
-		return found && (place.Path == path || place.Tree && tree != "" && strings.HasPrefix(resolved, tree+"/"))
+	places, _ := Shared(context.Background(), t, privateKind, func() ([]private, error) {
+		places, _ := privatePlaces(t.State) // Who may not read the records has no more right to the file than others.
+		return places, nil
 	})
+	resolved, _ := filepath.EvalSymlinks(path)
+	return slices.ContainsFunc(places, func(place private) bool { return place.Path == path || place.isTreeAbove(resolved) })
+}
+
+func (p private) isTreeAbove(resolved string) bool {
+	if !p.Tree {
+		return false
+	}
+	tree, err := filepath.EvalSymlinks(p.Path)
+	return err == nil && strings.HasPrefix(resolved, tree+"/")
+}
+
+// privatePlaces returns those that it could read, even with an error.
+func privatePlaces(store *state.Store) (places []private, _ error) {
+	names, err := store.Names(privateKind)
+	for _, name := range names {
+		var place private
+		found, loadErr := store.Load(privateKind, name, &place)
+		if err = errors.Join(err, loadErr); found {
+			places = append(places, place)
+		}
+	}
+	return places, err
 }
 
 func removePrivate(task *Task) error {
-	names, err := task.State.Names(privateKind)
-	for _, name := range names {
-		var place private
-		if _, loadErr := task.State.Load(privateKind, name, &place); loadErr != nil {
-			err = errors.Join(err, loadErr)
-		} else if place.Line != "" {
+	places, err := privatePlaces(task.State)
+	for _, place := range places {
+		if place.Line != "" {
 			err = errors.Join(err, place.removeLine(task))
 		} else {
 			err = errors.Join(err, place.remove(task))
