@@ -106,18 +106,22 @@ func execute(ctx context.Context, step Step, task *Task, counted bool) error {
 // dryRunAttempts rides out a hiccup, without keeping someone who asked for a plan waiting.
 const dryRunAttempts = 3
 
-// converge keeps a bug in one step from taking down the others, and health with them.
-func converge(ctx context.Context, step Step, task *Task) (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			task.Log.Error(string(debug.Stack()))
-			err = fmt.Errorf("bootagent has a bug; please report it with the log: %v", cause)
-		}
-	}()
+func converge(ctx context.Context, step Step, task *Task) error {
 	if err := admit(ctx, step, task); err != nil {
 		return err
 	}
-	return step.Converge(ctx, task)
+	return task.Call(ctx, step.Converge)
+}
+
+// Call calls a step's method, and keeps a bug in it from taking down the other steps, and health with them.
+func (t *Task) Call(ctx context.Context, method func(context.Context, *Task) error) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			t.Log.Error(string(debug.Stack()))
+			err = fmt.Errorf("bootagent has a bug; please report it with the log: %v", cause)
+		}
+	}()
+	return method(ctx, t)
 }
 
 func roundDuration(d time.Duration) time.Duration {

@@ -18,7 +18,10 @@ func (e *Engine) Prune(ctx context.Context) ([]Change, error) {
 		}
 		task := e.Task(section.Name)
 		task.update = e.showPruning
-		if err := section.Prune(ctx, task, e.graph.entryNames(section.Name)); err != nil {
+		prune := func(ctx context.Context, task *Task) error {
+			return section.Prune(ctx, task, e.graph.entryNames(section.Name))
+		}
+		if err := task.Call(ctx, prune); err != nil {
 			failures = append(failures, fmt.Errorf("prune %s: %s", section.Name, e.env.Redactor.Redact(err.Error())))
 		}
 		changes = append(changes, task.changes...)

@@ -107,13 +107,9 @@ func (p *path) finish(ctx context.Context, l limit, task *bootstrap.Task, what s
 // failing does not use up a long drain.
 func try(ctx context.Context, task *bootstrap.Task, do method, patience time.Duration) error {
 	var firstFailure time.Time
-	err := retry.Do(ctx, func() (err error) {
-		defer func() {
-			if cause := recover(); cause != nil {
-				err = fmt.Errorf("bootagent has a bug; please report it with the log: %v", cause)
-			}
-		}()
-		if err = do(ctx, task); firstFailure.IsZero() {
+	err := retry.Do(ctx, func() error {
+		err := task.Call(ctx, do)
+		if firstFailure.IsZero() {
 			firstFailure = time.Now()
 		} else if time.Since(firstFailure) > patience {
 			return retry.Permanent(err)
