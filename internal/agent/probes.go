@@ -79,7 +79,7 @@ func (s *Service) publishProbes() (stop func()) {
 func (s *Service) probeStatuses() []ProbeStatus {
 	probes := []ProbeStatus{}
 	for _, result := range s.Monitor.LastResults() {
-		probe := ProbeStatus{ID: result.Name, Passed: result.Passed, DownSince: result.DownSince()}
+		probe := ProbeStatus{ID: result.Name, Passed: result.Passed, DownSince: result.DownSince}
 		if result.Err != nil {
 			probe.Error = s.Redactor.Redact(result.Err.Error())
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"bootagent/internal/bootstrap"
@@ -22,12 +23,12 @@ type Result struct {
 	Passed bool
 	// Err is why it failed. It is not redacted.
 	Err error
-	// downSince is zero while it passes, and before its first check has ended.
-	downSince time.Time
+	// DownSince is zero while it passes, and before its first check has ended.
+	DownSince time.Time
 }
 
 func (r Result) isDownPastGrace() bool {
-	return r.Grace > 0 && !r.downSince.IsZero() && time.Since(r.downSince) > r.Grace
+	return r.Grace > 0 && !r.DownSince.IsZero() && time.Since(r.DownSince) > r.Grace
 }
 
 // cache runs each probe at most once at a time.
@@ -36,6 +37,8 @@ type cache struct {
 	mu      sync.Mutex
 	entries map[string]*entry
 	checked chan struct{}
+	// isDraining is set while workloads are stopped on purpose.
+	isDraining atomic.Bool
 }
 
 type entry struct {
@@ -78,6 +81,18 @@ func (c *cache) results(probes []bootstrap.Probe) []Result {
 	return results
 }
 
+// last returns the results that there are, and starts no check.
+func (c *cache) last(probes []bootstrap.Probe) (results []Result) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, probe := range probes {
+		if e := c.entries[probe.Name]; e != nil && !e.checkedAt.IsZero() {
+			results = append(results, e.Result)
+		}
+	}
+	return results
+}
+
 // refreshed returns the probe's entry, and starts a check if its result is old.
 func (c *cache) refreshed(probe bootstrap.Probe) *entry {
 	e := c.entries[probe.Name]
@@ -96,16 +111,25 @@ func (c *cache) refreshed(probe bootstrap.Probe) *entry {
 func (c *cache) record(e *entry, err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	switch wasDown := !e.downSince.IsZero(); {
+	switch wasDown := !e.DownSince.IsZero(); {
 	case err != nil && !wasDown:
-		e.downSince = time.Now()
-		c.log.Warn("probe fails: "+err.Error(), "step", e.Name, "event", "probe_failed")
+		e.DownSince = time.Now()
+		if !c.isDraining.Load() {
+			c.log.Warn("probe fails: "+err.Error(), "step", e.Name, "event", "probe_failed")
+		}
 	case err == nil && wasDown:
-		e.downSince = time.Time{}
+		e.DownSince = time.Time{}
 		c.log.Info("probe passes again", "step", e.Name, "event", "probe_passed")
 	}
 	e.Passed, e.Err, e.checkedAt = err == nil, err, time.Now()
 	close(e.running)
 	e.running = nil
 	c.announce()
+}
+
+func (c *cache) announce() {
+	select {
+	case c.checked <- struct{}{}:
+	default:
+	}
 }

@@ -3,8 +3,10 @@ package health_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -26,6 +28,12 @@ type workload struct {
 	checks atomic.Int32
 }
 
+func (w *workload) agent(t *testing.T) *steptest.Agent {
+	return steptest.New(t, func() []bootstrap.Section {
+		return []bootstrap.Section{bootstrap.Define(bootstrap.Section{Name: "apps"}, func(string, struct{}) bootstrap.Step { return w })}
+	})
+}
+
 func (*workload) Links(*bootstrap.Links) {}
 
 func (w *workload) Converge(ctx context.Context, task *bootstrap.Task) error {
@@ -44,9 +52,7 @@ func (w *workload) Converge(ctx context.Context, task *bootstrap.Task) error {
 func TestAWorkloadThatDiesIsFirstNotReadyAndThenNotLive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		w := &workload{}
-		agent := steptest.New(t, func() []bootstrap.Section {
-			return []bootstrap.Section{bootstrap.Define(bootstrap.Section{Name: "apps"}, func(string, struct{}) bootstrap.Step { return w })}
-		})
+		agent := w.agent(t)
 		engine := agent.Engine("apps: {web: {timeout: 1m}}")
 		monitor := health.NewMonitor(agent.Env.Log, agent.Env.Run)
 		monitor.Follow(engine)
@@ -86,6 +92,23 @@ func TestAWorkloadThatDiesIsFirstNotReadyAndThenNotLive(t *testing.T) {
 		go func() { _ = next.Converge(t.Context(), bootstrap.Pass{}) }()
 		synctest.Wait()
 		assert.Equal(t, 503, ask()[2])
+	})
+}
+
+func TestAWorkloadThatADrainStopsIsNotLoggedAsAFailure(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		for _, isDraining := range []bool{false, true} {
+			w, log := &workload{}, &strings.Builder{}
+			agent := w.agent(t)
+			engine, monitor := agent.Engine("apps: {web: {}}"), health.NewMonitor(slog.New(slog.NewTextHandler(log, nil)), agent.Env.Run)
+			monitor.Follow(engine)
+			require.NoError(t, engine.Converge(t.Context(), bootstrap.Pass{}))
+			if w.down.Store(true); isDraining {
+				engine.SetDrain(bootstrap.DrainReport{})
+			}
+			assert.False(t, monitor.Verdict().Probes[0].Passed)
+			assert.Equal(t, !isDraining, strings.Contains(log.String(), "probe fails"))
+		}
 	})
 }
 

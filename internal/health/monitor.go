@@ -54,8 +54,9 @@ type Verdict struct {
 func (m *Monitor) Verdict() Verdict {
 	engine := m.engine.Load()
 	v := Verdict{Report: engine.Report()}
-	v.Probes = m.probes.results(engine.Probes())
 	draining := v.Report.State == bootstrap.Draining
+	m.probes.isDraining.Store(draining)
+	v.Probes = m.probes.results(engine.Probes())
 
 	var ownProblems []Problem
 	for _, step := range v.Report.Steps {
@@ -98,6 +99,17 @@ func (m *Monitor) Verdict() Verdict {
 	}
 	return v
 }
+
+// LastResults returns what is known of the probes, and starts no check.
+func (m *Monitor) LastResults() []Result {
+	if engine := m.engine.Load(); engine != nil {
+		return m.probes.last(engine.Probes())
+	}
+	return nil
+}
+
+// Checked tells one listener that LastResults may have changed.
+func (m *Monitor) Checked() <-chan struct{} { return m.probes.checked }
 
 // Poll judges the VM now and then until ctx ends.
 func (m *Monitor) Poll(ctx context.Context) {
