@@ -63,13 +63,13 @@ func (a *Agent) beginBoot() {
 	}
 }
 
-func (a *Agent) keepStatus(report bootstrap.Report) {
+func (a *Agent) saveHistory(report bootstrap.Report) {
 	a.history.begun.Do(a.beginBoot)
 	a.history.mu.Lock()
 	defer a.history.mu.Unlock()
 	if gist := gistOf(report); gist != a.history.gist {
 		a.history.gist = gist
-		if err := a.State.Save(bootsKind, latestBoot, a.statusOf(report)); err != nil {
+		if err := a.State.Save(bootsKind, latestBoot, statusOf(report)); err != nil {
 			a.Log.Warn("could not keep the report for the next boot: " + err.Error())
 		}
 	}

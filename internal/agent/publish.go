@@ -2,6 +2,8 @@ package agent
 
 import (
 	"encoding/json"
+	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -9,28 +11,35 @@ import (
 	"bootagent/internal/host/atomicfile"
 )
 
-// These bound the cost of the status, however many steps there are. The kept copy costs a sync of the disk.
+// These bound the cost of the status, however many steps there are. The copy in the history costs a sync of the disk.
 const (
-	statusInterval = 50 * time.Millisecond
-	keepInterval   = time.Second
+	statusInterval  = 50 * time.Millisecond
+	historyInterval = time.Second
 )
 
 // writeStatus only warns on failure: a boot must not fail for want of its report.
 func (a *Agent) writeStatus(report bootstrap.Report) {
 	a.showStatus(report)
-	a.keepStatus(report)
+	a.saveHistory(report)
 }
 
 func (a *Agent) showStatus(report bootstrap.Report) {
 	a.history.begun.Do(a.beginBoot)
-	status := a.statusOf(report)
+	status := statusOf(report)
 	a.writePublic(statusPath(a.Run.Dir()), status)
 	for _, observe := range a.Observers {
 		observe(status)
 	}
 }
 
-func (*Agent) statusOf(report bootstrap.Report) Status {
+// withdrawStatus is for a machine that has no config: nothing has failed there, and nothing is booting.
+func (a *Agent) withdrawStatus() {
+	if err := errors.Join(os.Remove(statusPath(a.Run.Dir())), a.State.Delete(bootsKind, latestBoot)); err != nil {
+		a.Log.Warn("could not take back the status: " + err.Error())
+	}
+}
+
+func statusOf(report bootstrap.Report) Status {
 	return Status{Report: report, Process: thisProcess(), UpdatedAt: time.Now(), AgentRunning: true}
 }
 
@@ -51,8 +60,8 @@ func (a *Agent) writePublic(path string, value any) {
 func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
 	stopping := make(chan struct{})
 	var followers sync.WaitGroup
-	followers.Go(func() { follow(engine, statusInterval, stopping, a.showStatus) })
-	followers.Go(func() { follow(engine, keepInterval, stopping, a.keepStatus) })
+	followers.Go(func() { relay(engine, statusInterval, stopping, a.showStatus) })
+	followers.Go(func() { relay(engine, historyInterval, stopping, a.saveHistory) })
 	return func() {
 		close(stopping)
 		followers.Wait()
@@ -60,8 +69,8 @@ func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
 	}
 }
 
-// follow passes on the engine's report, and again after each change, at most once in an interval.
-func follow(engine *bootstrap.Engine, interval time.Duration, stopping <-chan struct{}, write func(bootstrap.Report)) {
+// relay passes on the engine's report, and again after each change, at most once in an interval.
+func relay(engine *bootstrap.Engine, interval time.Duration, stopping <-chan struct{}, write func(bootstrap.Report)) {
 	for {
 		changed := engine.Changed()
 		write(engine.Report())

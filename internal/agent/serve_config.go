@@ -59,7 +59,7 @@ func (s *Service) firstEngine(ctx context.Context) (*bootstrap.Engine, error) {
 		engine.Inherit(earlier.Report)
 	}
 	if refusal != nil {
-		s.keepConfig(engine, refusal)
+		s.refuseReload(engine, refusal)
 	}
 	s.putInForce(config)
 	return engine, nil
@@ -88,11 +88,11 @@ func (s *Service) nextConfig(ctx context.Context, engine *bootstrap.Engine) (_ l
 		if err == nil || ctx.Err() != nil {
 			return config, ctx.Err() == nil
 		}
-		s.keepConfig(engine, err)
+		s.refuseReload(engine, err)
 	}
 }
 
-func (s *Service) keepConfig(engine *bootstrap.Engine, refusal error) {
+func (s *Service) refuseReload(engine *bootstrap.Engine, refusal error) {
 	s.Log.Error("the running config stays in force, because the new one was refused:\n"+refusal.Error(), "event", "reload_failed")
 	engine.SetReloadError(s.Redactor.Redact(refusal.Error()))
 	s.writeStatus(engine.Report())

@@ -35,7 +35,7 @@ func (p *Prober) check(ctx context.Context, probe Probe) error {
 	case probe.HTTP != "":
 		return p.call(ctx, http.MethodGet, probe.HTTP, probe.Insecure, probe.checkAnswer)
 	case probe.Unit != "":
-		return p.Systemd.CheckActive(ctx, systemd.FullName(probe.Unit))
+		return p.Systemd.CheckActive(ctx, probe.Unit)
 	case probe.Container != "":
 		return p.Docker.CheckRunning(ctx, probe.Container)
 	case probe.Mount != "":

@@ -30,6 +30,14 @@ func (c *Client) IsRebooting(ctx context.Context) (bool, error) {
 	}), err
 }
 
+// PowerOff begins an orderly shutdown, as systemctl poweroff does, and returns.
+func (c *Client) PowerOff(ctx context.Context) error {
+	return c.call(ctx, "start poweroff.target", func(ctx context.Context, conn *manager.Conn) error {
+		_, err := conn.StartUnitContext(ctx, "poweroff.target", "replace-irreversibly", nil)
+		return err
+	})
+}
+
 var releaseNumber = regexp.MustCompile(`[0-9]+`)
 
 // Version is systemd's release, such as 252.

@@ -55,10 +55,3 @@ func describeConfigFiles() (description string) {
 	}
 	return description
 }
-
-// withdrawStatus is for a machine that has no config: nothing has failed there, and nothing is booting.
-func (a *Agent) withdrawStatus() {
-	if err := errors.Join(os.Remove(statusPath(a.Run.Dir())), a.State.Delete(bootsKind, latestBoot)); err != nil {
-		a.Log.Warn("could not take back the status: " + err.Error())
-	}
-}
