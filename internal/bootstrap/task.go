@@ -24,6 +24,8 @@ type Task struct {
 	Inputs []Input
 	// Siblings lists the names of all entries in the step's section.
 	Siblings func() []string
+	// KeepsRegistration tells a Worker's Drain that the VM is known to come back.
+	KeepsRegistration bool
 
 	shared    *sharedReads
 	update    func(func(*StepReport))

@@ -23,6 +23,7 @@ func (p *path) awaitJobs(ctx context.Context, workers []member[bootstrap.Worker]
 	bounded, cancel := p.within(ctx, limit{end: func(b budget) time.Time { return b.jobs }, least: time.Second})
 	defer cancel()
 	together(workers, func(w member[bootstrap.Worker]) {
+		w.task.KeepsRegistration = p.notices().keepRegistration()
 		if err := try(bounded, w.task, w.step.Drain, 2*time.Minute); ctx.Err() == nil {
 			p.note(w.task, "wait for its jobs", err)
 		}
