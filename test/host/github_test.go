@@ -147,6 +147,13 @@ runners:
 	assert.True(t, server.Runners()[0].DisableUpdate)
 	assert.Empty(t, h.MustApply().Changed())
 
+	t.Log("a drain that is to keep the registration does")
+	h.MustRun("bootagent", "drain", "--keep-registration")
+	require.Len(t, server.Runners(), 1)
+	h.Eventually("the runner to be offline", func() bool { return !server.Runners()[0].Online })
+	h.MustRun("bootagent", "drain", "--undo")
+	assert.Equal(t, 1, server.Created())
+
 	t.Log("clean removes its credentials, and says what it cannot delete")
 	key := h.ReadFile("/opt/ci/.credentials_rsaparams")
 	require.NotEmpty(t, key)

@@ -35,13 +35,13 @@ func (r *githubRunner) own(ctx context.Context, task *bootstrap.Task) (*listener
 	return l, err
 }
 
-// Drain deletes the runner if it can, since GitHub has no other way to keep jobs from it. A reboot keeps the registration.
+// Drain deletes the runner if it may, since GitHub has no other way to keep jobs from it.
 func (r *githubRunner) Drain(ctx context.Context, task *bootstrap.Task) error {
 	l, err := r.own(ctx, task)
 	if err != nil {
 		return err
 	}
-	if isRebooting, _ := r.Systemd.IsRebooting(ctx); isRebooting {
+	if task.KeepsRegistration {
 		return l.drain(ctx, nil)
 	}
 	return l.drain(ctx, r.api(l.record.URL))
