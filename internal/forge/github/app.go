@@ -11,7 +11,6 @@ import (
 
 	"github.com/golang-jwt/jwt/v5"
 
-	"bootagent/internal/retry"
 	"bootagent/internal/secrets"
 	"bootagent/internal/web"
 )
@@ -73,18 +72,21 @@ func (c *Client) sendAsApp(ctx context.Context, method, route string, body, answ
 	if err != nil {
 		return fmt.Errorf("app.key %w", err)
 	}
-	skew := c.skew
-	now := time.Now().Add(skew)
-	signed, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.RegisteredClaims{
-		Issuer: c.App.ID, IssuedAt: jwt.NewNumericDate(now.Add(-clockSlack)), ExpiresAt: jwt.NewNumericDate(now.Add(10*time.Minute - clockSlack)),
-	}).SignedString(key)
-	if err != nil {
-		return fmt.Errorf("sign with the App's key: %w", err)
+	send := func() error {
+		now := time.Now().Add(c.skew)
+		signed, err := jwt.NewWithClaims(jwt.SigningMethodRS256, jwt.RegisteredClaims{
+			Issuer: c.App.ID, IssuedAt: jwt.NewNumericDate(now.Add(-clockSlack)), ExpiresAt: jwt.NewNumericDate(now.Add(10*time.Minute - clockSlack)),
+		}).SignedString(key)
+		if err != nil {
+			return fmt.Errorf("sign with the App's key: %w", err)
+		}
+		return c.send(ctx, secrets.New(signed), method, route, body, answer)
 	}
-	err = c.send(ctx, secrets.New(signed), method, route, body, answer)
+	assumed := c.skew
+	if err = send(); web.StatusCode(err) == http.StatusUnauthorized && (c.skew-assumed).Abs() > clockSlack/2 {
+		err = send() // The refusal has told GitHub's time, and this VM's clock is off.
+	}
 	switch code := web.StatusCode(err); {
-	case code == http.StatusUnauthorized && (c.skew-skew).Abs() > clockSlack/2:
-		return retry.Transient(fmt.Errorf("%w; this VM's clock is off by %s, so the next try goes by GitHub's", err, c.skew.Abs().Round(time.Second)))
 	case code == http.StatusUnauthorized:
 		return fmt.Errorf("%w; check that app.key is a current key of the App %s", err, c.App.ID)
 	case code == http.StatusNotFound:

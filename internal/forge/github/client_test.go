@@ -70,16 +70,25 @@ func TestRefusalsSayWhatToDo(t *testing.T) {
 	require.ErrorContains(t, err, "no runner group")
 }
 
-func TestAnAppSurvivesAWrongClockAndAnExpiredToken(t *testing.T) {
-	client, server, _ := connect(t, "/o", app(standin.AppID))
-	server.SetClock(time.Hour)
-	for range 2 {
+// Each attempt of a step has a new client, so what one learns of the clock must serve at once.
+func TestAnAppGoesByGitHubsClock(t *testing.T) {
+	for _, offset := range []time.Duration{time.Hour, -time.Hour} {
+		client, server, _ := connect(t, "/o", app(standin.AppID))
+		server.SetClock(offset)
 		_, err := client.RegistrationToken(t.Context())
-		require.True(t, retry.IsTransient(err), err)
-		_, err = client.RegistrationToken(t.Context())
-		require.NoError(t, err)
-		server.ExpireTokens()
+		assert.NoError(t, err, offset)
 	}
+}
+
+func TestAnAppRenewsATokenThatHasExpired(t *testing.T) {
+	client, server, _ := connect(t, "/o", app(standin.AppID))
+	_, err := client.RegistrationToken(t.Context())
+	require.NoError(t, err)
+	server.ExpireTokens()
+	_, err = client.RegistrationToken(t.Context())
+	require.True(t, retry.IsTransient(err), err)
+	_, err = client.RegistrationToken(t.Context())
+	assert.NoError(t, err)
 }
 
 func TestRateLimits(t *testing.T) {
