@@ -54,6 +54,9 @@ func newClient(stall time.Duration, where client.Opt) *Client {
 	return &Client{stall: stall, connect: func(afresh bool) (_ *client.Client, err error) {
 		lock.Lock()
 		defer lock.Unlock()
+		if api != nil && afresh {
+			_ = api.Close() // Only its idle connections.
+		}
 		if api == nil || afresh {
 			if api, err = client.NewClientWithOpts(where, client.WithAPIVersionNegotiation()); err != nil {
 				return nil, fmt.Errorf("%w; check DOCKER_HOST", err)
@@ -92,12 +95,15 @@ func (c *Client) do(ctx context.Context, limit time.Duration, call func(context.
 	if err = api.NewVersionError(limited, oldestAPI, "bootagent"); err == nil {
 		err = call(limited, api)
 	}
-	if errdefs.IsInvalidArgument(err) && mentions(err, "client version") {
-		// The engine was upgraded since the version was agreed.
-		_, _ = c.connect(true)
+	switch {
+	case err == nil:
+	case mentions(err, "requires api version "+oldestAPI):
+		_, _ = c.connect(true) // It may be upgraded before the next call.
+		return retry.Permanent(fmt.Errorf("%w; install Docker 19.03 or later", err))
+	case errdefs.IsInvalidArgument(err) && mentions(err, "client version"):
+		_, _ = c.connect(true) // The engine was upgraded since the version was agreed.
 		return retry.Transient(engineError{err})
-	}
-	if err != nil && ctx.Err() == nil && limited.Err() != nil {
+	case ctx.Err() == nil && limited.Err() != nil:
 		return retry.Transient(fmt.Errorf("%w: %s gave no answer for %s", ErrUnreachable, api.DaemonHost(), limit))
 	}
 	return classify(err, api.DaemonHost())

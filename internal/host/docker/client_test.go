@@ -41,6 +41,18 @@ func TestOldAndNewEnginesWork(t *testing.T) {
 	}
 }
 
+func TestAnEngineThatIsTooOldIsNotWaitedFor(t *testing.T) {
+	e := engine.New(t).Listen()
+	e.Accept("1.12", "1.39")
+	client := At(e.Host, time.Minute)
+	err := client.Ping(t.Context())
+	require.ErrorContains(t, err, "install Docker 19.03 or later")
+	assert.False(t, retry.IsTransient(err))
+
+	e.Accept("1.12", "1.41")
+	assert.NoError(t, client.Ping(t.Context()), "once it is upgraded")
+}
+
 func TestAnEngineUpgradedUnderTheClient(t *testing.T) {
 	e := engine.New(t).Listen()
 	e.Accept("1.12", "1.41")

@@ -120,18 +120,19 @@ func classifyPull(err error, host string) error {
 	switch {
 	case err == nil:
 		return nil
-	case errdefs.IsUnauthorized(err), errdefs.IsPermissionDenied(err),
-		mentions(err, "unauthorized", "denied", "no basic auth credentials", "authentication required", "403 forbidden"):
-		if !mentions(err, "docker daemon socket") {
-			// A role that was just granted takes a while to count.
-			return retry.Transient(fmt.Errorf("%w: %w", ErrDenied, engineError{err}))
-		}
 	case mentions(err, "manifest unknown", "no matching manifest", "no match for platform", "does not match the specified platform"):
 		return retry.Permanent(fmt.Errorf("%w; check the image's tag and platform", engineError{err}))
 	case mentions(err, "no space left on device"):
 		return retry.Permanent(fmt.Errorf("%w; enlarge the disk that holds Docker's data", engineError{err}))
 	case mentions(err, "http response to https client"):
 		return retry.Permanent(fmt.Errorf("%w; list the registry in docker.daemon.insecure-registries", engineError{err}))
+	// These words come last, since an image's name may hold them.
+	case errdefs.IsUnauthorized(err), errdefs.IsPermissionDenied(err),
+		mentions(err, "unauthorized", "denied", "no basic auth credentials", "authentication required", "403 forbidden"):
+		if !mentions(err, "docker daemon socket") {
+			// A role that was just granted takes a while to count.
+			return retry.Transient(fmt.Errorf("%w: %w", ErrDenied, engineError{err}))
+		}
 	}
 	return classify(err, host)
 }

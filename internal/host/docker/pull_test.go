@@ -42,6 +42,7 @@ func TestPullsThatFail(t *testing.T) {
 		"older error":         {answer(begun + `{"error":"toomanyrequests: slow down"}`), "toomanyrequests", true},
 		"denied":              {answer(`{"error":"denied: no such role"}`), ErrDenied.Error(), true},
 		"no such tag":         {answer(`{"error":"manifest unknown"}`), "check the image's tag", false},
+		"a misleading name":   {answer(`{"error":"manifest for access-denied-page:typo not found: manifest unknown"}`), "check the image's tag", false},
 		"full disk":           {answer(begun + `{"error":"write: no space left on device"}`), "enlarge the disk", false},
 		"early end":           {answer(begun), "ended before the pull did", true},
 		"cut":                 {fault.CutAt(60), "ended before the pull did", true},
