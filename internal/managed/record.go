@@ -1,6 +1,8 @@
 package managed
 
 import (
+	"errors"
+
 	"bootagent/internal/bootstrap"
 )
 
@@ -41,15 +43,15 @@ func (r record) save(task *bootstrap.Task, unit string) error {
 }
 
 // Recorded returns the units that the agent has touched, and for each the id of the step that did.
+// With an error, it still returns those whose records can be read.
 func Recorded(task *bootstrap.Task) (map[string]string, error) {
 	units, err := task.State.Names(recordKind)
 	steps := map[string]string{}
 	for _, unit := range units {
-		r, err := load(task, unit)
-		if err != nil {
-			return nil, err
+		r, loadErr := load(task, unit)
+		if err = errors.Join(err, loadErr); loadErr == nil {
+			steps[unit] = r.Step
 		}
-		steps[unit] = r.Step
 	}
 	return steps, err
 }

@@ -141,3 +141,36 @@ containers:
 		assert.Len(t, strings.Fields(h.MustRun("ls", "/run/bootagent/containers/web")), 1, call)
 	}
 }
+
+func TestADrainStopsWhatAwaitsPruning(t *testing.T) {
+	h := newContainersHost(t)
+	h.AddDisk("data", 64<<20)
+	const disk = `
+disks: { data: { device: "pd:data", mount: /mnt/data } }
+`
+	h.configure(disk + `
+containers:
+  removed: { image: $APP, network_mode: none, volumes: ["/mnt/data:/data"] }
+  skipped: { image: $APP, network_mode: none }
+units:
+  removed: { run: [/bin/sleep, infinity], working_dir: /mnt/data }
+  renamed: { run: [/bin/sleep, infinity] }
+  dbus: {}
+`)
+	h.MustApply()
+	h.configure(disk + `
+commands: { broken: { run: [/bin/false] } }
+containers: { skipped: { image: $APP, when: false } }
+units: { renamed: { name: other, run: [/bin/sleep, infinity], after: commands.broken } }
+`)
+	require.Equal(t, 1, h.Apply("--prune").Code)
+	running := func() string {
+		return h.MustRun("docker", "ps", "--format", "{{.State}}") + " " + h.Run("systemctl", "is-active", "removed", "renamed", "dbus").Stdout
+	}
+	require.Equal(t, "running\nrunning active\nactive\nactive\n", running())
+
+	drain := h.Run("bootagent", "drain")
+	assert.Zero(t, drain.Code, drain.Output())
+	assert.Equal(t, " inactive\ninactive\nactive\n", running(), "only the system's own unit is left")
+	assert.NotContains(t, h.MustRun("cat", "/proc/mounts"), "/mnt/data")
+}

@@ -36,6 +36,7 @@ func Section(machine Machine) bootstrap.Section {
 		Doc:       "Docker containers, with Compose's keys. Each image is pulled by a step of its own, images.NAME.",
 		Companion: &images,
 		Prune:     machine.prune,
+		Leftovers: machine.leftovers,
 		Clean:     machine.clean,
 	}, func(entry string, spec Spec) bootstrap.Step { return &step{Spec: spec, Machine: machine, entry: entry} })
 }

@@ -40,7 +40,7 @@ func (s *step) settle(ctx context.Context, task *bootstrap.Task, found survey) (
 			}
 		}
 		for _, old := range found.outdated {
-			if err := s.remove(ctx, task, old, s.entry); err != nil {
+			if err := s.retire(ctx, task, old, s.entry); err != nil {
 				return err
 			}
 		}

@@ -31,14 +31,19 @@ func enrol(task *bootstrap.Task, entry string) error {
 	return task.State.Save(entryKind, entry, entryRecord{})
 }
 
-func retireImage(task *bootstrap.Task, entry string, of *docker.Container) error {
+// retire removes a container, and leaves its image for the entry to clear away.
+func (m Machine) retire(ctx context.Context, task *bootstrap.Task, c *docker.Container, entry string) error {
 	var record entryRecord
-	image := retiredImage{ID: of.Image, Name: of.Config.Image}
-	if _, err := task.State.Load(entryKind, entry, &record); err != nil || slices.Contains(record.Retired, image) {
+	image := retiredImage{ID: c.Image, Name: c.Config.Image}
+	_, err := task.State.Load(entryKind, entry, &record)
+	if err == nil && !slices.Contains(record.Retired, image) {
+		record.Retired = append(record.Retired, image)
+		err = task.State.Save(entryKind, entry, record)
+	}
+	if err != nil {
 		return err
 	}
-	record.Retired = append(record.Retired, image)
-	return task.State.Save(entryKind, entry, record)
+	return m.remove(ctx, task, c)
 }
 
 // removeRetiredImages runs once the successor works, so that going back needs no pull until then.

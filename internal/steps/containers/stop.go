@@ -65,11 +65,7 @@ func (m Machine) stop(ctx context.Context, task *bootstrap.Task, c *docker.Conta
 	return nil
 }
 
-// remove stops and removes a container, and leaves its image for the entry to clear away.
-func (m Machine) remove(ctx context.Context, task *bootstrap.Task, c *docker.Container, entry string) error {
-	if err := retireImage(task, entry, c); err != nil {
-		return err
-	}
+func (m Machine) remove(ctx context.Context, task *bootstrap.Task, c *docker.Container) error {
 	if err := m.stop(ctx, task, c); err != nil {
 		return err
 	}

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"bootagent/internal/bootstrap"
@@ -13,7 +12,6 @@ import (
 	"bootagent/internal/host/mounts"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/managed"
-	"bootagent/internal/service"
 	"bootagent/internal/web"
 )
 
@@ -25,14 +23,12 @@ func Section(client *systemd.Client, prober *health.Prober, web *web.Client) boo
 		Name: sectionName,
 		Doc:  "systemd services and timers, and drop-ins for, starts of and masks on units that others own.",
 		Prune: func(ctx context.Context, task *bootstrap.Task, keep []string) error {
-			return prune(ctx, client, task, func(_, id string) bool {
-				entry, isOurs := strings.CutPrefix(id, sectionName+".")
-				return isOurs && !slices.Contains(keep, entry)
-			})
+			return prune(ctx, client, task, keep)
 		},
-		Clean: func(ctx context.Context, task *bootstrap.Task) error {
-			return prune(ctx, client, task, func(_, id string) bool { return strings.HasPrefix(id, sectionName+".") })
+		Leftovers: func(task *bootstrap.Task, keep []string) (map[string]bootstrap.Step, error) {
+			return leftovers(client, task, keep)
 		},
+		Clean: func(ctx context.Context, task *bootstrap.Task) error { return prune(ctx, client, task, nil) },
 	}, func(name string, spec Spec) bootstrap.Step {
 		return &step{systemd: client, prober: prober, web: web, spec: spec, name: systemd.FullName(cmp.Or(string(spec.Name), name))}
 	})
@@ -105,7 +101,7 @@ func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
 		return fmt.Errorf("%s belongs to %s; to adjust it, write a drop-in into %s.d with a files entry", s.name, id, systemd.UnitPath(s.name))
 	}
 	// The entry may have named another unit before.
-	if err := prune(ctx, s.systemd, task, func(unit, id string) bool { return id == task.ID && unit != s.name }); err != nil {
+	if err := removeIf(ctx, s.systemd, task, func(unit, id string) bool { return id == task.ID && unit != s.name }); err != nil {
 		return err
 	}
 	if s.spec.State == "masked" {
@@ -135,22 +131,4 @@ func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
 		return err
 	}
 	return installed.AwaitReady(ctx, s.spec.Spec, s.prober)
-}
-
-// Stop stops the unit for the VM's end, with its own signal and grace period, and kills it if ctx
-// ends first. A unit that someone else owns keeps running, unless it uses a managed disk.
-func (s *step) Stop(ctx context.Context, task *bootstrap.Task) error {
-	return managed.StopWorkload(ctx, s.systemd, task, s.name)
-}
-
-func prune(ctx context.Context, client *systemd.Client, task *bootstrap.Task, isUnwanted func(unit, id string) bool) error {
-	recorded, err := managed.Recorded(task)
-	for unit, id := range recorded {
-		if err == nil && isUnwanted(unit, id) {
-			if err = managed.Remove(ctx, client, task, unit); err == nil && !task.DryRun {
-				err = service.Forget(task, id)
-			}
-		}
-	}
-	return err
 }

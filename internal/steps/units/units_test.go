@@ -73,9 +73,7 @@ func TestStop(t *testing.T) {
 	for _, applied := range engine.Applied() {
 		patience := map[bool]time.Duration{true: 200 * time.Millisecond, false: time.Minute}[applied.Task.ID == "units.stubborn"]
 		ctx, cancel := context.WithTimeout(t.Context(), patience)
-		assert.NoError(t, applied.Step.(interface {
-			Stop(context.Context, *bootstrap.Task) error
-		}).Stop(ctx, applied.Task))
+		assert.NoError(t, applied.Step.(bootstrap.Stopper).Stop(ctx, applied.Task))
 		cancel()
 	}
 	assert.FileExists(t, "/tmp/bye")
