@@ -59,6 +59,8 @@ func (c *Client) replace(transport *atomic.Pointer[http.Transport], proxy func(*
 		TLSClientConfig:        &tls.Config{RootCAs: roots},
 		MaxIdleConnsPerHost:    16,
 		IdleConnTimeout:        30 * time.Second,
+		// net/http goes on with a handshake after its request has ended, so this alone hangs up on a silent one.
+		TLSHandshakeTimeout: 2 * c.options.StallTimeout,
 		// A digest is of the bytes as stored, and some stores label a .tar.gz as gzip-encoded.
 		DisableCompression: true,
 	})

@@ -38,6 +38,10 @@ func (g *guard) RoundTrip(request *http.Request) (*http.Response, error) {
 		return nil, classify(ctx, err)
 	}
 	response.Body = &guardedBody{ReadCloser: response.Body, ctx: ctx, cancel: cancel, timer: timer, limit: limit}
+	if err := checkLocation(response); err != nil {
+		_ = response.Body.Close()
+		return nil, err
+	}
 	return response, nil
 }
 

@@ -3,6 +3,7 @@ package web
 import (
 	"errors"
 	"net/http"
+	"net/url"
 	"strings"
 )
 
@@ -14,12 +15,11 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	if len(via) >= maxRedirects {
 		return errors.New("too many redirects")
 	}
-	first := via[0].URL
-	if first.Scheme == "https" && next.URL.Scheme != "https" {
+	if via[len(via)-1].URL.Scheme == "https" && next.URL.Scheme != "https" {
 		return errors.New("refusing a redirect from https to http")
 	}
 	next.Header.Del("Referer") // It would carry a signed query.
-	if next.URL.Host == first.Host {
+	if next.URL.Host == via[0].URL.Host {
 		return nil
 	}
 	if next.GetBody != nil {
@@ -29,6 +29,14 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 		if !strings.HasPrefix(name, "If-") && name != "Range" && name != "Accept" && name != "User-Agent" {
 			next.Header.Del(name)
 		}
+	}
+	return nil
+}
+
+// checkLocation goes before net/http's own check, whose error would quote a signed query.
+func checkLocation(response *http.Response) error {
+	if _, err := url.Parse(response.Header.Get("Location")); err != nil && response.StatusCode/100 == 3 {
+		return errors.New("the server's redirect is not a valid URL")
 	}
 	return nil
 }

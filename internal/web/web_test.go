@@ -1,10 +1,14 @@
 package web_test
 
 import (
+	"context"
+	"crypto/x509"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -84,4 +88,49 @@ func TestErrorsLeaveOutTheQuery(t *testing.T) {
 	url := serve(t, http.NotFound)
 	_, err := get(t, web.Options{}, url+"/file?signature=canary", http.Header{})
 	assert.EqualError(t, err, "GET "+url+"/file: HTTP 404 Not Found")
+}
+
+func TestAnUnreadableRedirectIsNotQuoted(t *testing.T) {
+	url := serve(t, func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Location", "/100%/file?signature=canary")
+		w.WriteHeader(http.StatusFound)
+	})
+	_, err := get(t, web.Options{}, url, http.Header{})
+	require.ErrorContains(t, err, "redirect")
+	assert.NotContains(t, err.Error(), "canary")
+}
+
+func TestASilentHandshakeIsHungUpOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ours, theirs := net.Pipe()
+		defer theirs.Close()
+		hungUp := make(chan struct{})
+		go func() { _, _ = io.Copy(io.Discard, theirs); close(hungUp) }()
+		dial := func(context.Context, string, string) (net.Conn, error) { return ours, nil }
+		_, err := get(t, web.Options{Dial: dial}, "https://origin.invalid", http.Header{})
+		assert.ErrorIs(t, err, web.ErrStalled)
+		select {
+		case <-hungUp:
+		case <-time.After(time.Hour):
+			assert.Fail(t, "the connection is still open")
+		}
+	})
+}
+
+func TestARedirectNeverLeavesHTTPS(t *testing.T) {
+	plain := serve(t, func(http.ResponseWriter, *http.Request) {})
+	secure := httptest.NewTLSServer(http.RedirectHandler(plain, http.StatusFound))
+	defer secure.Close()
+	roots := x509.NewCertPool()
+	roots.AddCert(secure.Certificate())
+	client := web.New(web.Options{})
+	client.SetRoute(web.Route{Roots: roots})
+	for _, url := range []string{secure.URL, serve(t, http.RedirectHandler(secure.URL, http.StatusFound).ServeHTTP)} {
+		request, err := http.NewRequestWithContext(t.Context(), http.MethodGet, url, nil)
+		require.NoError(t, err)
+		response, err := web.Do(client.Direct(), request)
+		if !assert.ErrorContains(t, err, "from https to http", url) {
+			_ = response.Body.Close()
+		}
+	}
 }
