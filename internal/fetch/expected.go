@@ -13,6 +13,7 @@ import (
 	"bootagent/internal/fetch/digest"
 	"bootagent/internal/fetch/signature"
 	"bootagent/internal/retry"
+	"bootagent/internal/web"
 )
 
 // maxListSize bounds a checksum file or a signature, which are held in memory.
@@ -92,7 +93,11 @@ func (d *Download) readSmall(ctx context.Context, u *url.URL) ([]byte, error) {
 		return nil, err
 	}
 	defer response.Body.Close()
-	text, err := io.ReadAll(io.LimitReader(response.Body, maxListSize+1))
+	body, err := web.Decoded(response)
+	if err != nil {
+		return nil, retry.Transient(err)
+	}
+	text, err := io.ReadAll(io.LimitReader(body, maxListSize+1))
 	switch {
 	case err != nil:
 		return nil, retry.Transient(err)

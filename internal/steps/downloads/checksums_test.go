@@ -96,3 +96,14 @@ func TestAReleaseThatLandsBetweenTheListAndTheFile(t *testing.T) {
 	r.succeeds("url: $URL/it, checksums: $URL/SUMS" + toTool)
 	assert.Equal(t, files{"tool": "two"}, r.files())
 }
+
+// Cloud Storage serves what was uploaded with gzip encoding as it is stored.
+func TestAGzipEncodedChecksumFile(t *testing.T) {
+	r := newRig(t)
+	r.Put("/SUMS", gzipOf([]byte(r.Put("/it", []byte("good")))))
+	r.faults.Always(fault.Path("/SUMS"), func(w http.ResponseWriter, request *http.Request, next http.Handler) {
+		w.Header().Set("Content-Encoding", "gzip")
+		next.ServeHTTP(w, request)
+	})
+	r.succeeds("url: $URL/it, checksums: $URL/SUMS" + toTool)
+}
