@@ -47,7 +47,7 @@ func ConfigName(name string) string {
 	switch {
 	case name == "-":
 		return "stdin"
-	case Ref(name).IsURL():
+	case Ref(name).IsURL() || strings.Contains(name, "://"):
 		return Ref(name).Describe()
 	}
 	return name

@@ -132,6 +132,12 @@ func TestAPinCoversTheStoredBytes(t *testing.T) {
 	}
 }
 
+func TestAConfigsNameNeverHoldsACredential(t *testing.T) {
+	for _, name := range []string{"https://u:canary@a/b?canary", "HTTPS://u:canary@a/b", "ftp://a/b?canary", "https://u:canary@a b"} {
+		assert.NotContains(t, source.ConfigName(name), "canary")
+	}
+}
+
 func TestUserData(t *testing.T) {
 	check := func(r *source.Reader, set func()) {
 		_, err := r.ReadConfig(t.Context(), "user-data", nil)

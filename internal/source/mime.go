@@ -36,7 +36,7 @@ func (u *unwrapper) openEntity(header textproto.MIMEHeader, body []byte, depth i
 	mediaType, parameters, _ := mime.ParseMediaType(header.Get("Content-Type"))
 	switch {
 	case depth > maxDepth:
-		return nil, fmt.Errorf("it has more than %d wrappers inside each other", maxDepth)
+		return nil, tooDeep()
 	case strings.HasPrefix(mediaType, "multipart/"):
 		return u.openParts(body, parameters["boundary"], depth)
 	case mediaType != configType && !strings.HasSuffix(mediaType, "gzip"):

@@ -56,7 +56,7 @@ func (r *Reader) read(ctx context.Context, at location, limit int) ([]byte, erro
 		content, err := r.cloud.GCP.Metadata(ctx, at.name)
 		return item(content, err, "GCE metadata has no item "+at.name)
 	case "file":
-		return readFile(at.name, limit)
+		return readFileSource(ctx, at.name, limit)
 	case "env":
 		if value, set := os.LookupEnv(at.name); set {
 			return []byte(value), nil

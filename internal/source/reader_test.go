@@ -1,10 +1,13 @@
 package source_test
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -12,6 +15,7 @@ import (
 
 	"bootagent/internal/cloud"
 	"bootagent/internal/cloud/cloudtest"
+	"bootagent/internal/retry"
 	"bootagent/internal/source"
 	"bootagent/test/standin/aws"
 	"bootagent/test/standin/gcp"
@@ -101,6 +105,29 @@ func TestLocalAndWebSources(t *testing.T) {
 	assert.ErrorContains(t, err, "limit of 1 MiB")
 	_, err = r.Read(t.Context(), "http://user:canary@localhost/b?signature=canary")
 	assert.EqualError(t, err, "http://localhost/b does not exist (HTTP 404)")
+}
+
+func TestAPipeIsReadButNotWaitedOnForEver(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "pipe")
+	require.NoError(t, syscall.Mkfifo(path, 0o600))
+	r, ref := source.NewReader(nil, nil), source.Ref("file:"+path)
+	_, err := r.Read(t.Context(), ref)
+	require.ErrorContains(t, err, "nothing writes to it")
+	assert.True(t, retry.IsTransient(err))
+
+	writer, err := os.OpenFile(path, os.O_RDWR, 0)
+	require.NoError(t, err)
+	ended, end := context.WithCancel(t.Context())
+	end()
+	_, err = r.Read(ended, ref)
+	require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+
+	keeper, err := os.Open(path) // A pipe forgets its content when the last end closes.
+	require.NoError(t, err)
+	defer keeper.Close()
+	_, err = writer.WriteString("value")
+	require.NoError(t, errors.Join(err, writer.Close()))
+	checkReads(t, r, map[string]string{string(ref): "value"})
 }
 
 func TestAMissingIdentityIsNotAnAbsentValue(t *testing.T) {

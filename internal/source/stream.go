@@ -1,7 +1,6 @@
 package source
 
 import (
-	"compress/gzip"
 	"context"
 	"errors"
 	"fmt"
@@ -11,6 +10,8 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"syscall"
+	"time"
 
 	"bootagent/internal/cloud/absent"
 	"bootagent/internal/host/atomicfile"
@@ -27,11 +28,9 @@ func (r *Reader) readURL(ctx context.Context, u *url.URL, limit int) ([]byte, er
 		return nil, err
 	}
 	defer response.Body.Close()
-	var body io.Reader = response.Body
-	if response.Header.Get("Content-Encoding") == "gzip" {
-		if body, err = gzip.NewReader(body); err != nil {
-			return nil, fmt.Errorf("read %s: %w", web.SafeURL(u), err)
-		}
+	body, err := web.Decoded(response)
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", web.SafeURL(u), err)
 	}
 	return readAll(body, web.SafeURL(u), limit)
 }
@@ -42,6 +41,25 @@ func (r *Reader) get(ctx context.Context, u *url.URL) (*http.Response, error) {
 	}
 	request := &http.Request{Method: http.MethodGet, URL: u, Header: http.Header{}}
 	return web.Do(r.web.HTTP(), request.WithContext(ctx))
+}
+
+// readFileSource gives up on a pipe when ctx ends, and does not take one without a writer for an empty value.
+func readFileSource(ctx context.Context, path string, limit int) ([]byte, error) {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().Type() != fs.ModeNamedPipe {
+		return readFile(path, limit)
+	}
+	pipe, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer pipe.Close()
+	defer context.AfterFunc(ctx, func() { _ = pipe.SetReadDeadline(time.Now()) })()
+	content, err := readAll(pipe, path, limit)
+	if err == nil && len(content) == 0 {
+		return nil, retry.Transient(fmt.Errorf("%s is a pipe, and nothing writes to it", path))
+	}
+	return content, err
 }
 
 func readFile(path string, limit int) ([]byte, error) {

@@ -43,7 +43,7 @@ func unwrap(stored []byte) ([]byte, error) {
 // open returns the configs in content. What is in no wrapper counts as one only if isOurs.
 func (u *unwrapper) open(content []byte, isOurs bool, depth int) ([][]byte, error) {
 	if depth > maxDepth {
-		return nil, fmt.Errorf("it has more than %d wrappers inside each other", maxDepth)
+		return nil, tooDeep()
 	}
 	if bytes.HasPrefix(content, gzipMagic) {
 		inner, err := u.gunzip(content)
@@ -63,6 +63,8 @@ func (u *unwrapper) open(content []byte, isOurs bool, depth int) ([][]byte, erro
 	}
 	return nil, nil
 }
+
+func tooDeep() error { return fmt.Errorf("it has more than %d wrappers inside each other", maxDepth) }
 
 func (u *unwrapper) gunzip(content []byte) ([]byte, error) {
 	reader, err := gzip.NewReader(bytes.NewReader(content))
