@@ -54,7 +54,11 @@ func (k *Key) verifyOpenPGP(message, signature []byte) error {
 		return made, err
 	}
 	now := time.Now()
-	made, err := verifyAt(now)
+	// A revocation counts from its own date, which this machine's clock may not have reached.
+	made, err := verifyAt(now.AddDate(100, 0, 0))
+	if !errors.Is(err, pgperrors.ErrKeyRevoked) {
+		made, err = verifyAt(now)
+	}
 	// A release stays good when its key expires later, or every pinned config would break on that day.
 	// The same goes for a machine whose clock is still before the signature.
 	if made != nil && (made.CreationTime.After(now) || errors.Is(err, pgperrors.ErrKeyExpired) && !made.SigExpired(now)) &&

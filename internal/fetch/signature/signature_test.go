@@ -4,8 +4,12 @@ import (
 	"bytes"
 	"os"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"aead.dev/minisign"
+	"github.com/ProtonMail/go-crypto/openpgp"
+	"github.com/ProtonMail/go-crypto/openpgp/packet"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 )
@@ -43,6 +47,29 @@ func TestASignatureMadeAfterTheKeyExpiredIsRefused(t *testing.T) {
 	sums, late := fixture(t, "SUMS"), fixture(t, "SUMS.late.sig")
 	assert.ErrorContains(t, keyFrom(t, "expired-key.asc").Verify(sums, late), "expired")
 	assert.NoError(t, keyFrom(t, "renewed-key.asc").Verify(sums, late))
+}
+
+// synctest's clock starts in 2000, before the key, its signatures and its revocation.
+func TestAClockThatIsNotSetChangesNoVerdict(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		sums, signature := fixture(t, "SUMS"), fixture(t, "SUMS.sig")
+		assert.NoError(t, keyFrom(t, "renewed-key.asc").Verify(sums, signature))
+		assert.ErrorContains(t, keyFrom(t, "expired-key.asc").Verify(sums, fixture(t, "SUMS.late.sig")), "expired")
+		assert.ErrorContains(t, keyFrom(t, "revoked-key.asc").Verify(sums, signature), "revoked")
+	})
+}
+
+func TestARevocationCountsBeforeItsDate(t *testing.T) {
+	entity, err := openpgp.NewEntity("Releases", "", "", &packet.Config{Algorithm: packet.PubKeyAlgoEdDSA})
+	require.NoError(t, err)
+	var signature bytes.Buffer
+	require.NoError(t, openpgp.DetachSign(&signature, entity, bytes.NewReader(nil), nil))
+	key := &Key{openPGP: openpgp.EntityList{entity}}
+	require.NoError(t, key.Verify(nil, signature.Bytes()))
+
+	nextYear := &packet.Config{Time: func() time.Time { return time.Now().AddDate(1, 0, 0) }}
+	require.NoError(t, entity.RevokeKey(packet.KeyRetired, "", nextYear))
+	assert.ErrorContains(t, key.Verify(nil, signature.Bytes()), "revoked")
 }
 
 func TestMinisign(t *testing.T) {
