@@ -55,7 +55,10 @@ func visitZipMember(ctx context.Context, member *zip.File, visit func(Entry) err
 		Body: &meter{ctx: ctx, from: body, total: new(int64)},
 	}
 	if strings.HasSuffix(entry.Name, "/") {
-		entry.Mode = fs.ModeDir | 0o755
+		entry.Mode = fs.ModeDir | entry.Mode.Perm()
+		if entry.Mode&0o100 == 0 { // A file's default, from a tool that records none for a directory.
+			entry.Mode |= 0o755
+		}
 	}
 	if entry.Mode.Perm() == 0 { // Not every tool records a mode.
 		entry.Mode |= 0o644

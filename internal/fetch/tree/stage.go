@@ -90,6 +90,9 @@ func (s *stage) add(entry archive.Entry) error {
 		}
 		return s.note(name, Item{Mode: fs.ModeDir | mode | 0o700})
 	}
+	if entry.Mode.IsRegular() && entry.Target != "" {
+		return s.addHardLink(name, entry.Target)
+	}
 	if err := s.makeRoomFor(name); err != nil {
 		return err
 	}
@@ -98,8 +101,6 @@ func (s *stage) add(entry archive.Entry) error {
 		return s.addSymlink(name, entry.Target)
 	case !entry.Mode.IsRegular():
 		return errors.New("it is a device, a pipe or the like, so the archive is refused; leave it out with exclude")
-	case entry.Target != "":
-		return s.addHardLink(name, entry.Target)
 	}
 	return s.addFile(name, mode|0o400, entry)
 }

@@ -58,8 +58,17 @@ func (s *stage) addHardLink(name, target string) error {
 		return fmt.Errorf("a link to %.200q: %w", target, err)
 	}
 	item, found := s.manifest[original]
-	if !found || !item.Mode.IsRegular() {
+	if !found || item.Mode.IsDir() {
 		return fmt.Errorf("it is a hard link to %.200q, which is not a file that was extracted; add that to members", target)
+	}
+	if original == name { // GNU tar stores a name in this way when it is given it twice.
+		return nil
+	}
+	if err := s.makeRoomFor(name); err != nil {
+		return err
+	}
+	if item.Link != "" { // From its new place it may lead elsewhere, so it is checked again.
+		return s.addSymlink(name, item.Link)
 	}
 	if err := s.root.Link(original, name); err != nil {
 		return err

@@ -43,6 +43,7 @@ func FuzzExtract(f *testing.F) {
 	f.Add("a a a=a", "../a")
 	f.Add("a>b b/", "a/ a/x b/x>../y")
 	f.Add("a/x", "a>.")
+	f.Add("a/b>.. c=a/b", "a/b>.. a/c=a/b a/c=a/c")
 	f.Fuzz(func(t *testing.T, first, second string) {
 		parent, err := filepath.EvalSymlinks(t.TempDir())
 		require.NoError(t, err)

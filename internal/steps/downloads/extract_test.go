@@ -67,6 +67,25 @@ func TestMembersAreChosenAfterStrip(t *testing.T) {
 	assert.False(t, r.succeeds(keys).Changed)
 }
 
+// GNU tar stores a name that it is given twice as a hard link to itself.
+func TestHardLinksAsTarMakesThem(t *testing.T) {
+	r := newRig(t)
+	keys := r.offerTar(file("a", "a"), symlink("l", "a"),
+		special(tar.TypeLink, "a", "./a"), special(tar.TypeLink, "l", "l"), special(tar.TypeLink, "twin", "l")) + toOpt
+	r.succeeds(keys)
+	assert.Equal(t, files{"opt/a": "a", "opt/l": "-> a", "opt/twin": "-> a"}, r.files())
+	assert.False(t, r.succeeds(keys).Changed)
+}
+
+func TestAZipsPrivateDirectoryStaysPrivate(t *testing.T) {
+	r := newRig(t)
+	private, modeless := special(tar.TypeDir, "private/", ""), special(tar.TypeDir, "modeless/", "")
+	private.Mode, modeless.Mode = 0o700, 0o666
+	r.succeeds(r.offer(zipOf(t, private, modeless)) + toOpt)
+	assert.Equal(t, fs.ModeDir|0o700, r.stat("opt/private").Mode())
+	assert.Equal(t, fs.ModeDir|0o755, r.stat("opt/modeless").Mode())
+}
+
 func TestASingleCompressedFile(t *testing.T) {
 	r := newRig(t)
 	offer := "url: $URL/restic.gz, mode: 755, sha256: " + r.Put("/restic.gz", gzipOf([]byte("backup")))
@@ -139,6 +158,7 @@ func TestABadArchiveIsRefusedAndChangesNothing(t *testing.T) {
 		"absolute link":      {[]entry{symlink("l", r.path("outside"))}, "leads out"},
 		"climbing link":      {[]entry{symlink("a/l", "../../outside")}, "leads out"},
 		"hard link":          {[]entry{special(tar.TypeLink, "l", "../outside/file")}, "leads out"},
+		"moved link":         {[]entry{symlink("a/l", "../outside"), special(tar.TypeLink, "l", "a/l")}, "leads out"},
 		"through a link":     {[]entry{symlink("a", "."), symlink("a/l", "../outside")}, "written through"},
 		"device":             {[]entry{special(tar.TypeChar, "null", "")}, "device"},
 		"planted link":       {[]entry{file("planted/file", "x")}, "leads out"},
