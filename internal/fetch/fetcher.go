@@ -4,6 +4,7 @@ package fetch
 import (
 	"context"
 	"errors"
+	"fmt"
 	"maps"
 	"net/http"
 	"net/url"
@@ -36,17 +37,32 @@ func New(client *web.Client, getObject GetObject) *Fetcher {
 
 // ParseURL reads a URL that a Fetcher can get. Its error does not quote the text, which may be secret.
 func ParseURL(text string) (*url.URL, error) {
-	if scheme, rest, _ := strings.Cut(text, "://"); scheme == "s3" || scheme == "gs" {
-		bucket, key, _ := strings.Cut(rest, "/")
-		if bucket == "" || key == "" {
-			return nil, errors.New("must name a bucket and an object, as in " + scheme + "://bucket/name")
-		}
-	}
 	u, err := url.Parse(text)
-	if err != nil || u.Host == "" || !slices.Contains([]string{"https", "http", "s3", "gs"}, u.Scheme) {
+	switch {
+	case err == nil && IsStore(u):
+		return u, checkObjectURL(u)
+	case err != nil || u.Host == "" || u.Scheme != "https" && u.Scheme != "http":
 		return nil, errors.New("must be a URL that starts with https://, http://, s3:// or gs://")
 	}
 	return u, nil
+}
+
+// checkObjectURL refuses what a store would never see. A version that is spelled another way would
+// get the latest one, and the store's checksum would vouch for it.
+func checkObjectURL(u *url.URL) error {
+	if u.Host == "" || len(u.Path) < 2 {
+		return fmt.Errorf("must name a bucket and an object, as in %s://bucket/name", u.Scheme)
+	}
+	if u.Fragment != "" {
+		return errors.New("must not hold a #; choose a version with ?version=, or write %23 if it is part of the name")
+	}
+	allowed := map[string][]string{"s3": {"version", "region"}, "gs": {"version"}}[u.Scheme]
+	for option := range u.Query() {
+		if !slices.Contains(allowed, option) {
+			return fmt.Errorf("has an unknown option after its ?; %s URLs take %s", u.Scheme, strings.Join(allowed, ", "))
+		}
+	}
+	return nil
 }
 
 // IsStore reports whether a URL names an object store, which has checksums of its own.

@@ -13,6 +13,7 @@ import (
 	"bootagent/internal/fetch"
 	"bootagent/internal/fetch/digest"
 	"bootagent/internal/host/account"
+	"bootagent/internal/host/atomicfile"
 )
 
 const sectionName = "downloads"
@@ -82,6 +83,10 @@ func (s *step) begin(task *bootstrap.Task) (_ *job, err error) {
 	}
 	// In a plan the owner may be one that an earlier step has yet to make.
 	if j.owner, err = s.spec.Owner.Resolve(); err != nil && !task.DryRun {
+		return nil, err
+	}
+	// Writing checks this too, but a file that is already right only has its mode and owner set.
+	if err := atomicfile.CheckLinks(s.spec.directory()); err != nil {
 		return nil, err
 	}
 	if err := j.load(); err != nil {

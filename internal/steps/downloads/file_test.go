@@ -4,6 +4,7 @@ import (
 	"crypto/sha512"
 	"debug/elf"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io/fs"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/host/account"
 	"bootagent/test/standin/fault"
 )
 
@@ -93,6 +95,26 @@ func TestANewDigestReplacesTheFileAndALinkIsNotFollowed(t *testing.T) {
 	assert.Equal(t, files{"bystander": "one", "tool": "two", "empty": ""}, r.files())
 }
 
+// The right content behind the link would otherwise be adopted, and given to the link's maker.
+func TestNoOwnerIsSetThroughAnotherUsersLink(t *testing.T) {
+	if os.Geteuid() != 0 {
+		t.Skip("only root can make a link for another user")
+	}
+	for name, target := range map[string]string{"file": ", path: $DIR/opt/tool", "archive": toOpt} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			keys := r.offerTar(file("tool", "tool")) + target + ", owner: '4321:4321'"
+			r.succeeds(keys)
+			require.NoError(t, os.Rename(r.path("opt"), r.path("roots")))
+			require.NoError(t, errors.Join(os.Chown(r.path("roots"), 0, 0), os.Chown(r.path("roots/tool"), 0, 0)))
+			require.NoError(t, errors.Join(os.Symlink("roots", r.path("opt")), os.Lchown(r.path("opt"), 4321, 4321)))
+
+			r.fails(keys, "is a link that uid 4321 made")
+			assert.Zero(t, account.OwnerOf(r.stat("roots/tool")).UID)
+		})
+	}
+}
+
 func TestAPlanFetchesAndWritesNothing(t *testing.T) {
 	r := newRig(t)
 	for _, target := range []string{toTool + ", owner: not-made-yet", ", extract: $DIR/new/tree"} {
@@ -145,12 +167,15 @@ func TestValidation(t *testing.T) {
 	r := newRig(t)
 	good := "url: https://a.test/x, path: /x, sha256: " + sum(nil)
 	assert.Empty(t, r.agent.Faults(r.config(good)))
-	assert.Empty(t, r.agent.Faults(r.config("url: s3://bucket/x, extract: /x")))
+	assert.Empty(t, r.agent.Faults(r.config("url: 's3://bucket/x?version=a%2Bb&region=eu-west-1', extract: /x")))
 	for keys, want := range map[string]string{
-		"url: https://a.test/x, path: /x":                                          "sha256: is missing",
-		"url: [s3://b/x, https://a.test/x], path: /x":                              "sha256: is missing",
-		"url: ftp://a.test/x, path: /x, unverified: true":                          "must be a URL",
-		"url: s3://bucket, path: /x":                                               "a bucket and an object",
+		"url: https://a.test/x, path: /x":                 "sha256: is missing",
+		"url: [s3://b/x, https://a.test/x], path: /x":     "sha256: is missing",
+		"url: ftp://a.test/x, path: /x, unverified: true": "must be a URL",
+		"url: s3://bucket, path: /x":                      "a bucket and an object",
+		"url: 's3://b/x?versionId=3', path: /x":           "take version, region",
+		"url: 'gs://b/x?region=a', path: /x":              "take version",
+		"url: 'gs://b/x#1700000000000001', path: /x":      "must not hold a #",
 		"url: s3://b/x":                                                            "needs one of: path, extract",
 		"url: s3://b/x, path: /x, sha256: abc":                                     "64 hex digits",
 		"url: s3://b/x, path: /x, sha256: ''":                                      "64 hex digits",

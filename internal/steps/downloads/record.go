@@ -3,6 +3,7 @@ package downloads
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"bootagent/internal/fetch/digest"
@@ -30,6 +31,14 @@ func (s *Spec) target() string {
 		return string(s.Extract.To)
 	}
 	return string(s.Path)
+}
+
+// directory is where the step writes.
+func (s *Spec) directory() string {
+	if s.Extract != nil {
+		return s.target()
+	}
+	return filepath.Dir(s.target())
 }
 
 // layout describes what is made of the downloaded bytes.
