@@ -115,6 +115,19 @@ func TestAFailedCallIsOneTransientAttempt(t *testing.T) {
 	}
 }
 
+func TestA404FromAnotherServerIsNotAnAbsentSecret(t *testing.T) {
+	g := cloudtest.NewGCP(t)
+	g.APIFaults.Always(fault.Any, fault.Status(404))
+	secret := gcp.Secret{Name: "a"}
+	for _, err := range []error{
+		errorOf(cloud.New(cloud.GCP, g.Web).GCP.ReadSecret(t.Context(), secret)),
+		cloud.New(cloud.GCP, g.Web).GCP.DestroySecret(t.Context(), secret),
+	} {
+		assert.ErrorContains(t, err, "404")
+		assert.NotErrorIs(t, err, absent.Err)
+	}
+}
+
 func TestADamagedSecretIsRefused(t *testing.T) {
 	w := cloudtest.NewGCP(t)
 	w.Secrets.SetCorrupt("a", "value")

@@ -104,3 +104,12 @@ func TestACutObjectIsTransient(t *testing.T) {
 	assert.Equal(t, "0123", got.body)
 	assert.True(t, retry.IsTransient(got.err), "%v", got.err)
 }
+
+func TestAPlusInAVersionIsNoSpace(t *testing.T) {
+	w := cloudtest.NewAWS(t)
+	w.SetObject("bucket", "key", nil)
+	w.APIFaults.Always(func(r *http.Request) bool { return r.URL.Query().Get("versionId") != "a+b" }, fault.Status(400))
+	for _, version := range []string{"a+b", "a%2Bb"} {
+		assert.NoError(t, get(t, cloud.New(cloud.AWS, w.Web), "s3://bucket/key?version="+version).err)
+	}
+}

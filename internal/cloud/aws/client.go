@@ -101,3 +101,11 @@ func (c *Client) loadConfig(ctx context.Context) (sdk.Config, error) {
 	cfg.RetryMaxAttempts = 0 // AWS_MAX_ATTEMPTS would wrap the retryer.
 	return cfg, nil
 }
+
+// optional leaves an empty text out of a request.
+func optional(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}

@@ -42,10 +42,3 @@ func bucketRegion(err error) string {
 	}
 	return ""
 }
-
-func optional(text string) *string {
-	if text == "" {
-		return nil
-	}
-	return &text
-}

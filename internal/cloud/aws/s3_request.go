@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -57,17 +58,14 @@ func objectRequest(ctx context.Context, cfg sdk.Config, u *url.URL, header http.
 	}
 	address := strings.TrimSuffix(endpoint.URI.String(), "/") + httpbinding.EscapePath(u.Path, false)
 	if version := u.Query().Get("version"); version != "" {
-		address += "?versionId=" + url.QueryEscape(version)
+		// An id may hold a plus, which a query reads as a space.
+		address += "?versionId=" + url.QueryEscape(strings.ReplaceAll(version, " ", "+"))
 	}
 	request, err := http.NewRequestWithContext(ctx, http.MethodGet, address, nil)
 	if err != nil {
 		return nil, err
 	}
-	for _, name := range []string{"Range", "If-Match", "If-None-Match"} {
-		if value := header.Get(name); value != "" {
-			request.Header.Set(name, value)
-		}
-	}
+	maps.Copy(request.Header, header)
 	request.Header.Set("X-Amz-Content-Sha256", emptyPayloadHash)
 	// The check is left to the caller, who sees all the parts of a resumed transfer.
 	request.Header.Set("X-Amz-Checksum-Mode", "ENABLED")

@@ -63,11 +63,7 @@ func (c *Client) AttachedVolumes(ctx context.Context) ([]Volume, error) {
 
 // UntagVolume removes a tag from a volume of this instance. A tag that is not there is no error.
 func (c *Client) UntagVolume(ctx context.Context, volumeID, key string) error {
-	identity, err := c.Identity(ctx)
-	if err != nil {
-		return err
-	}
-	cfg, err := c.ConfigIn(ctx, identity.Region)
+	cfg, _, err := c.self(ctx)
 	if err != nil {
 		return err
 	}

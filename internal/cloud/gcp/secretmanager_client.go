@@ -78,8 +78,12 @@ func plainError(err error) error {
 		return retry.Transient(errors.New("the answer was cut short or is not from Secret Manager"))
 	}
 	status := web.CheckStatus(&http.Response{StatusCode: refused.Code, Header: refused.Header})
-	if refused.Message == "" {
-		return status
+	switch {
+	case refused.Message != "":
+		return fmt.Errorf("%w: %s", status, strings.TrimSuffix(refused.Message, "."))
+	case refused.Code == http.StatusNotFound:
+		// The status is not wrapped, or the secret would pass for absent.
+		return fmt.Errorf("the answer, %s, is not from Secret Manager; check the region and the endpoint", status.Error())
 	}
-	return fmt.Errorf("%w: %s", status, strings.TrimSuffix(refused.Message, "."))
+	return status
 }

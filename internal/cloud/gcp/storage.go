@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -27,11 +28,7 @@ func (c *Client) GetObject(ctx context.Context, u *url.URL, header http.Header) 
 	if err != nil {
 		return nil, fmt.Errorf("read %s: %w", web.SafeURL(u), err)
 	}
-	for _, name := range []string{"Range", "If-Match", "If-None-Match"} {
-		if value := header.Get(name); value != "" {
-			request.Header.Set(name, value)
-		}
-	}
+	maps.Copy(request.Header, header)
 	// Without this a gzip-encoded object is unpacked on the way, and fits neither its checksum nor a range.
 	request.Header.Set("Accept-Encoding", "gzip")
 	switch token, err := c.cachedToken(ctx); {
