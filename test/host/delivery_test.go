@@ -174,3 +174,25 @@ func TestDeliveryFindsItsConfigOnGCE(t *testing.T) {
 	h.WaitJournal("ready after", "-u", "by-hand")
 	assert.Contains(t, h.Run("bootagent", "clean").Stderr, "stop it first")
 }
+
+func TestTheServiceComesBackAfterACrashButNotAfterABadConfig(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	h.Configure("version: 1\nflies: {}")
+	h.StartService()
+	h.Eventually("systemd to give up", func() bool { return h.Show("bootagent", "ActiveState") == "failed" })
+	assert.Equal(t, "2", h.Show("bootagent", "ExecMainStatus"))
+
+	h.Configure(deliveryConfig("one"))
+	h.StartService()
+	h.WaitState("ready")
+	assert.Regexp(t, `Max core file size +1 `, h.ReadFile("/proc/"+h.Show("bootagent", "MainPID")+"/limits"))
+
+	// The watchdog's signal. Go ends on it as it does on a panic.
+	h.MustRun("kill", "-ABRT", h.Show("bootagent", "MainPID"))
+	h.Eventually("systemd to decide", func() bool {
+		return h.Show("bootagent", "NRestarts") == "1" || h.Show("bootagent", "ActiveState") == "failed"
+	})
+	require.Equal(t, "1", h.Show("bootagent", "NRestarts"))
+	assert.Regexp(t, `(?s)goroutine 1 .*code=killed`, h.Journal("-u", "bootagent"), "a stack trace, and no core dump")
+}
