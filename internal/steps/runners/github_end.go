@@ -14,8 +14,7 @@ import (
 )
 
 var _ interface {
-	bootstrap.Worker
-	bootstrap.Registered
+	runner
 	bootstrap.Ephemeral
 } = (*githubRunner)(nil)
 
@@ -74,7 +73,7 @@ func (l *listener) drain(ctx context.Context, api *github.Client) error {
 		defer l.task.Waiting("a running job to end")()
 		if api != nil {
 			if err := l.deleteWhenIdle(ctx, api); ctx.Err() != nil {
-				return fmt.Errorf("%w: %w", errJobsRunning, ctx.Err())
+				return jobsOutlasted(ctx)
 			} else if err != nil {
 				l.task.Log.Warn("draining without GitHub's help: " + err.Error())
 			}

@@ -104,7 +104,7 @@ func (h *hub) mustConverge(keys string) bootstrap.StepReport {
 	return step
 }
 
-func (h *hub) runner() runners.Runner { return h.ending.Step.(runners.Runner) }
+func (h *hub) runner() runner { return h.ending.Step.(runner) }
 
 func (h *hub) drain() error { return h.runner().Drain(h.t.Context(), h.ending.Task) }
 

@@ -7,19 +7,7 @@ import (
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/managed"
-	"bootagent/internal/service"
 )
-
-// pruneGitHub drains and removes the runners that the config no longer names.
-func (m Machine) pruneGitHub(ctx context.Context, task *bootstrap.Task, keep []string) error {
-	names, err := task.State.Names(githubKind)
-	for _, name := range names {
-		if !slices.Contains(keep, name) {
-			err = errors.Join(err, task.Change("remove the runner "+name, func() error { return m.removeGitHub(ctx, task, name) }))
-		}
-	}
-	return err
-}
 
 func (m Machine) removeGitHub(ctx context.Context, task *bootstrap.Task, name string) error {
 	l, err := m.loadListener(task, name)
@@ -36,7 +24,7 @@ func (m Machine) removeGitHub(ctx context.Context, task *bootstrap.Task, name st
 	if err := l.deregister(ctx, nil); err != nil {
 		task.Log.Warn(err.Error())
 	}
-	return errors.Join(service.Forget(task, task.ID+"."+name), task.Run.Delete(githubKind, name), task.State.Delete(githubKind, name))
+	return errors.Join(task.Run.Delete(githubKind, name), task.State.Delete(githubKind, name))
 }
 
 // releaseDirectory retires the runner of another entry that used this directory, as after a rename.

@@ -17,7 +17,7 @@ func (r *githubRunner) settle(ctx context.Context, l *listener, wanted wish) err
 		if isSameText && !wanted.JITConfig.IsEmpty() {
 			return fmt.Errorf("registration is the just-in-time config of %s, from whose disk this VM was made; hand each VM its own", l.record.Instance)
 		}
-		l.task.Log.Info("this disk comes from the instance " + l.record.Instance + ", whose runner is left alone")
+		logClone(l.task, l.record.Instance)
 		l.record, isSameText = githubRecord{Directory: l.record.Directory}, false
 	}
 	status, err := r.Systemd.Status(ctx, l.unit)

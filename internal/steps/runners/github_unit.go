@@ -64,7 +64,7 @@ func (r *githubRunner) unit(l *listener, wanted wish) managed.Unit {
 		l.task.Redactor.Add(secrets.New(config))
 	}
 	unit.File.Unit.Add("Description", systemd.Text("GitHub Actions runner ("+r.name+")"))
-	unit.File.Unit.Add("After", systemd.Raw("network.target network-online.target docker.service"))
+	unit.File.Unit.Add("After", systemd.Raw(startsAfter))
 	// The file goes with the one job, so that nobody can start a spent config.
 	unit.File.Unit.Add("ConditionPathExists", systemd.Text(settingsIn(directory)))
 	service := &unit.File.Service

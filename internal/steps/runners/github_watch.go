@@ -103,7 +103,7 @@ func (l *listener) awaitIdle(ctx context.Context) error {
 		}
 		for ; err == nil; _, err = os.Stat(worker) {
 			if retry.Sleep(ctx, jobPoll) != nil {
-				return fmt.Errorf("%w: %w", errJobsRunning, ctx.Err())
+				return jobsOutlasted(ctx)
 			}
 		}
 	}

@@ -16,7 +16,7 @@ import (
 
 // wish is the registration that the config asks for.
 type wish struct {
-	// Registration lacks its token, or for mode jit is empty, if the VM has yet to ask GitHub.
+	// Registration lacks its token or just-in-time config, if the VM has yet to ask GitHub.
 	github.Registration
 	// record is how it starts out in the state directory.
 	record githubRecord

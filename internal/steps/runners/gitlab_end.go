@@ -13,21 +13,24 @@ import (
 
 // Drain drains every runner in the config.toml, since they are one process.
 func (r *gitlabRunner) Drain(ctx context.Context, task *bootstrap.Task) error {
-	unit := unitName(string(r.spec.ConfigPath))
+	unit := gitlabUnit(string(r.spec.ConfigPath))
 	status, err := r.Systemd.Status(ctx, unit)
 	if err == nil && (!status.IsStopped() || status.Job != 0) {
-		err = task.Change("drain "+unit, func() error {
-			if err := r.Systemd.BeginStop(ctx, unit); err != nil {
-				return err
-			}
-			return r.awaitJobs(ctx, task, unit, systemd.Status.IsStopped)
-		})
+		err = task.Change("drain "+unit, func() error { return r.drain(ctx, task, unit) })
 	}
 	return errors.Join(err, r.keepRotated(ctx, task))
 }
 
+// drain never cuts a job short: if ctx ends first, the unit is left draining.
+func (h *gitlabHost) drain(ctx context.Context, task *bootstrap.Task, unit string) error {
+	if err := h.Systemd.BeginStop(ctx, unit); err != nil {
+		return err
+	}
+	return h.awaitJobs(ctx, task, unit, systemd.Status.IsStopped)
+}
+
 func (r *gitlabRunner) Stop(ctx context.Context, task *bootstrap.Task) error {
-	unit := unitName(string(r.spec.ConfigPath))
+	unit := gitlabUnit(string(r.spec.ConfigPath))
 	status, err := r.Systemd.Status(context.WithoutCancel(ctx), unit)
 	if err != nil || status.IsStopped() {
 		return err
@@ -63,7 +66,7 @@ func (r *gitlabRunner) Deregister(ctx context.Context, task *bootstrap.Task) err
 }
 
 // deregister takes a record of this instance off GitLab.
-func (h *gitlabHost) deregister(ctx context.Context, task *bootstrap.Task, name string, record *registration, token credential) error {
+func (h *gitlabHost) deregister(ctx context.Context, task *bootstrap.Task, name string, record *gitlabRecord, token credential) error {
 	api := h.api(record.URL)
 	if !record.Owned || record.Kept.Token == "" {
 		return task.Change("remove this VM from its runner, which others may use", func() error {
@@ -100,12 +103,12 @@ func deleteOwned(ctx context.Context, api *gitlab.Client, kept, rotated credenti
 }
 
 // deleteRetired deletes the runners that an earlier config made, once they run no job.
-func (h *gitlabHost) deleteRetired(ctx context.Context, task *bootstrap.Task, name string, record *registration) error {
+func (h *gitlabHost) deleteRetired(ctx context.Context, task *bootstrap.Task, name string, record *gitlabRecord) error {
 	if len(record.Retired) == 0 {
 		return nil
 	}
 	return task.Change("delete the runner that this one replaces", func() error {
-		if err := h.recycle(ctx, task, unitName(record.ConfigPath)); err != nil {
+		if err := h.recycle(ctx, task, gitlabUnit(record.ConfigPath)); err != nil {
 			return err
 		}
 		for _, old := range record.Retired {
@@ -122,5 +125,5 @@ func forget(task *bootstrap.Task, name string) error {
 	if task.DryRun {
 		return nil
 	}
-	return errors.Join(task.Run.Delete(admissionKind, name), task.State.Delete(registrationKind, name))
+	return errors.Join(task.Run.Delete(admissionKind, name), task.State.Delete(gitlabKind, name))
 }

@@ -9,7 +9,7 @@ import (
 )
 
 func (r *gitlabRunner) Links(links *bootstrap.Links) {
-	unit := unitName(string(r.spec.ConfigPath))
+	unit := gitlabUnit(string(r.spec.ConfigPath))
 	links.Provides(bootstrap.Unit(unit))
 	links.Watches(config.Path(systemd.UnitPath(unit) + ".d"))
 	links.UsesNetwork()
@@ -21,8 +21,8 @@ func (r *gitlabRunner) Links(links *bootstrap.Links) {
 		links.Follows(bootstrap.Docker) // A job may call it, and would not survive its restart.
 	}
 	if links.Watches(r.spec.Binary); r.spec.Binary == "" {
-		links.Watches("/usr/local/bin/" + programName)
-		links.Watches("/usr/bin/" + programName)
+		links.Watches("/usr/local/bin/" + gitlabProgram)
+		links.Watches("/usr/bin/" + gitlabProgram)
 	}
 	links.Reads(r.spec.ConfigPath)
 	links.Reads(r.spec.WorkingDir)

@@ -10,8 +10,8 @@ import (
 )
 
 const (
-	// registrationKind names the records in the state directory.
-	registrationKind = "gitlab-runner"
+	// gitlabKind names the records in the state directory.
+	gitlabKind = "gitlab-runner"
 	// admissionKind names those in the run directory: each says that in this boot a runner's
 	// dependencies have passed, and which token was verified.
 	admissionKind = "gitlab-runner-admitted"
@@ -27,9 +27,9 @@ type credential struct {
 
 func (c credential) secret() secrets.Value { return secrets.New(c.Token) }
 
-// registration is what the agent remembers of one runner across boots. Origin, Options, InUse,
+// gitlabRecord is what the agent remembers of one runner across boots. Origin, Options, InUse,
 // Replaced and Stored are keyed hashes.
-type registration struct {
+type gitlabRecord struct {
 	// Instance is the VM that made the record. On any other, the record came with a disk image.
 	Instance string `json:"instance"`
 	URL      string `json:"url"`
@@ -74,19 +74,19 @@ type admission struct {
 	Verified string `json:"verified"`
 }
 
-func loadRegistration(task *bootstrap.Task, name string) (r registration, found bool, err error) {
-	found, err = task.State.Load(registrationKind, name, &r)
+func loadGitLabRecord(task *bootstrap.Task, name string) (r gitlabRecord, found bool, err error) {
+	found, err = task.State.Load(gitlabKind, name, &r)
 	task.Redactor.Add(r.Kept.secret())
 	task.Redactor.Add(r.Rotated.secret())
 	return r, found, err
 }
 
 // siblingsOf returns the records of the other runners in a config.toml, by entry.
-func siblingsOf(task *bootstrap.Task, name, configPath string) (map[string]*registration, error) {
-	names, err := task.State.Names(registrationKind)
-	siblings := map[string]*registration{}
+func siblingsOf(task *bootstrap.Task, name, configPath string) (map[string]*gitlabRecord, error) {
+	names, err := task.State.Names(gitlabKind)
+	siblings := map[string]*gitlabRecord{}
 	for _, other := range names {
-		if record, _, err := loadRegistration(task, other); err != nil {
+		if record, _, err := loadGitLabRecord(task, other); err != nil {
 			return nil, err
 		} else if other != name && record.ConfigPath == configPath {
 			siblings[other] = &record
@@ -95,15 +95,15 @@ func siblingsOf(task *bootstrap.Task, name, configPath string) (map[string]*regi
 	return siblings, err
 }
 
-func (r *registration) save(task *bootstrap.Task, name string) error {
+func (r *gitlabRecord) save(task *bootstrap.Task, name string) error {
 	if task.DryRun {
 		return nil
 	}
-	return task.State.Save(registrationKind, name, r)
+	return task.State.Save(gitlabKind, name, r)
 }
 
 // noteRotation takes note of a token that gitlab-runner has put into the file, and reports whether that is news.
-func (r *registration) noteRotation(task *bootstrap.Task, file *configFile) bool {
+func (r *gitlabRecord) noteRotation(task *bootstrap.Task, file *configFile) bool {
 	found := file.credential(r.Name)
 	task.Redactor.Add(found.secret())
 	sum := task.Hasher.Sum(found.Token)
@@ -115,12 +115,12 @@ func (r *registration) noteRotation(task *bootstrap.Task, file *configFile) bool
 }
 
 // isStranger reports a token of another runner, which no rotation gives and which is not this VM's to delete.
-func (r *registration) isStranger(token credential) bool {
+func (r *gitlabRecord) isStranger(token credential) bool {
 	return token.ID != 0 && r.Kept.ID != 0 && token.ID != r.Kept.ID
 }
 
 // latest is the newest token that is known without the config.
-func (r *registration) latest(inFile credential) credential {
+func (r *gitlabRecord) latest(inFile credential) credential {
 	switch {
 	case r.Rotated.Token != "":
 		return r.Rotated

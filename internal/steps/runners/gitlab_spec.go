@@ -119,11 +119,6 @@ func (g *GitLab) validateTables(c *config.Check) {
 	}
 }
 
-// trimmed drops the line break that a token often gains on its way into a store.
-func trimmed(token secrets.Value) secrets.Value {
-	return secrets.New(strings.TrimSpace(token.Reveal()))
-}
-
 func (g *GitLab) creates() bool { return g.Token.IsEmpty() }
 
 func (g *GitLab) scope() gitlab.Scope {

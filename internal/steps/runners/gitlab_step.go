@@ -19,6 +19,8 @@ type gitlabHost struct {
 	editing sync.Mutex
 }
 
+var _ runner = (*gitlabRunner)(nil)
+
 // gitlabRunner is the step of one entry.
 type gitlabRunner struct {
 	*gitlabHost
@@ -84,7 +86,7 @@ func (r *gitlabRunner) enrol(ctx context.Context, task *bootstrap.Task) (*enrolm
 	}
 	r.editing.Lock()
 	defer r.editing.Unlock()
-	record, found, err := loadRegistration(task, r.name)
+	record, found, err := loadGitLabRecord(task, r.name)
 	if err != nil {
 		return nil, err
 	}
@@ -95,9 +97,9 @@ func (r *gitlabRunner) enrol(ctx context.Context, task *bootstrap.Task) (*enrolm
 	}
 	if record.Instance != instance {
 		if found {
-			task.Log.Info("this disk comes from the instance " + record.Instance + ", whose runner is left alone")
+			logClone(task, record.Instance)
 		}
-		record = registration{Instance: instance, ConfigPath: record.ConfigPath, Name: record.Name, Globals: record.Globals}
+		record = gitlabRecord{Instance: instance, ConfigPath: record.ConfigPath, Name: record.Name, Globals: record.Globals}
 	}
 	e := &enrolment{gitlabRunner: r, task: task, api: r.api(string(r.spec.URL)), record: record, inFile: file.credential(record.Name)}
 	if e.record.noteRotation(task, file) {

@@ -15,7 +15,7 @@ type enrolment struct {
 	*gitlabRunner
 	task   *bootstrap.Task
 	api    *gitlab.Client
-	record registration
+	record gitlabRecord
 	// inFile is the token that config.toml had for this runner when the attempt began.
 	inFile credential
 }
@@ -50,7 +50,7 @@ func (e *enrolment) startOver(origin string) {
 	if old.Owned {
 		old.Retired = append(old.Retired, retired{URL: old.URL, Kept: old.Kept, Rotated: old.Rotated})
 	}
-	e.record = registration{
+	e.record = gitlabRecord{
 		Instance: old.Instance, ConfigPath: old.ConfigPath, Name: old.Name, Globals: old.Globals,
 		Retired: old.Retired, Unanswered: old.Unanswered, URL: string(e.spec.URL), Origin: origin,
 	}

@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	programName       = "gitlab-runner"
+	gitlabProgram     = "gitlab-runner"
 	defaultConfigPath = "/etc/gitlab-runner/config.toml"
 	// longestDrain is above any likely job. Whoever has less time aborts the jobs.
 	longestDrain = 48 * time.Hour
@@ -27,12 +27,12 @@ const (
 	idleRestart = 15 * time.Second
 )
 
-// unitName is the unit of all runners in one config.toml.
-func unitName(configPath string) string {
+// gitlabUnit is the unit of all runners in one config.toml.
+func gitlabUnit(configPath string) string {
 	if configPath == defaultConfigPath {
-		return programName + ".service"
+		return gitlabProgram + ".service"
 	}
-	return fmt.Sprintf("%s-%.4x.service", programName, sha256.Sum256([]byte(configPath)))
+	return fmt.Sprintf("%s-%.4x.service", gitlabProgram, sha256.Sum256([]byte(configPath)))
 }
 
 func (r *gitlabRunner) unit(task *bootstrap.Task) (managed.Unit, error) {
@@ -40,21 +40,21 @@ func (r *gitlabRunner) unit(task *bootstrap.Task) (managed.Unit, error) {
 	if err != nil && !task.DryRun {
 		return managed.Unit{}, err
 	}
-	program = cmp.Or(program, "/usr/bin/"+programName)
+	program = cmp.Or(program, "/usr/bin/"+gitlabProgram)
 	path, directory := string(r.spec.ConfigPath), string(r.spec.WorkingDir)
 	args := []string{program, "run", "--config", path, "--working-directory", directory}
 	if r.spec.User != "" {
 		args = append(args, "--user", string(r.spec.User))
 	}
 	// TakeOver: GitLab's packages install a unit of this name, for this config.toml.
-	unit := managed.Unit{Name: unitName(path), Program: program, Environment: r.environment(r.entry), TakeOver: true}
+	unit := managed.Unit{Name: gitlabUnit(path), Program: program, Environment: r.environment(r.entry), TakeOver: true}
 	unit.Restart = func(ctx context.Context) error { return r.restartGently(ctx, task, unit.Name) }
 	// Only what all runners of the process use: the disks of one must not keep the others down.
 	unit.Mounts = slices.DeleteFunc(slices.Clone(task.Mounts), func(mount string) bool {
 		return !mounts.Within(program, mount) && !mounts.Within(path, mount) && !mounts.Within(directory, mount)
 	})
 	unit.File.Unit.Add("Description", systemd.Text("GitLab Runner ("+path+")"))
-	unit.File.Unit.Add("After", systemd.Raw("network.target network-online.target docker.service"))
+	unit.File.Unit.Add("After", systemd.Raw(startsAfter))
 	service := &unit.File.Service
 	service.Add("ExecStart", systemd.Command(args...))
 	service.Add("ExecReload", systemd.Raw("/bin/kill -HUP $MAINPID"))
@@ -69,7 +69,7 @@ func (r *gitlabRunner) unit(task *bootstrap.Task) (managed.Unit, error) {
 }
 
 func findProgram(binary string) (string, error) {
-	program, err := proc.Find(cmp.Or(binary, programName))
+	program, err := proc.Find(cmp.Or(binary, gitlabProgram))
 	if err != nil {
 		return "", errors.New("gitlab-runner is not on the PATH; add it under downloads or packages, or set binary")
 	}
@@ -93,8 +93,6 @@ func (h *gitlabHost) restartGently(ctx context.Context, task *bootstrap.Task, un
 	return err
 }
 
-var errJobsRunning = errors.New("jobs are still running")
-
 // recycle has a running process finish its jobs and exit, after which systemd starts a new one.
 func (h *gitlabHost) recycle(ctx context.Context, task *bootstrap.Task, unit string) error {
 	old, err := h.Systemd.Status(ctx, unit)
@@ -111,7 +109,7 @@ func (h *gitlabHost) awaitJobs(ctx context.Context, task *bootstrap.Task, unit s
 	defer task.Waiting("running jobs to end")()
 	err := h.Systemd.Await(ctx, unit, ended)
 	if err != nil && ctx.Err() != nil {
-		return fmt.Errorf("%w: %w", errJobsRunning, ctx.Err())
+		return jobsOutlasted(ctx)
 	}
 	return err
 }

@@ -74,8 +74,8 @@ func (e *enrolment) writeConfig(ctx context.Context, token credential) (*configF
 
 // holdBack takes out of the file, before the process starts, the runners whose steps have not got
 // this far in this boot. Their disks may be missing, or their tokens those of the VM that the image came from.
-func (e *enrolment) holdBack(ctx context.Context, file *configFile, siblings map[string]*registration) error {
-	if status, err := e.Systemd.Status(ctx, unitName(file.path)); err != nil || !status.IsStopped() || e.task.DryRun {
+func (e *enrolment) holdBack(ctx context.Context, file *configFile, siblings map[string]*gitlabRecord) error {
+	if status, err := e.Systemd.Status(ctx, gitlabUnit(file.path)); err != nil || !status.IsStopped() || e.task.DryRun {
 		return err
 	}
 	for name, sibling := range siblings {
@@ -102,7 +102,7 @@ func (e *enrolment) leaveOldPlace(ctx context.Context) error {
 	}
 	remaining, err := e.takeOut(e.task, e.name, &e.record)
 	if err == nil && remaining == 0 && e.record.ConfigPath != path {
-		err = e.removeUnit(ctx, e.task, unitName(e.record.ConfigPath))
+		err = e.removeUnit(ctx, e.task, gitlabUnit(e.record.ConfigPath))
 	}
 	if err != nil {
 		return err
@@ -112,7 +112,7 @@ func (e *enrolment) leaveOldPlace(ctx context.Context) error {
 }
 
 // takeOut removes a runner from its config.toml, and returns how many others are left there.
-func (h *gitlabHost) takeOut(task *bootstrap.Task, name string, record *registration) (remaining int, _ error) {
+func (h *gitlabHost) takeOut(task *bootstrap.Task, name string, record *gitlabRecord) (remaining int, _ error) {
 	file, err := readConfigFile(record.ConfigPath)
 	if err != nil {
 		return 0, err
@@ -125,7 +125,7 @@ func (h *gitlabHost) takeOut(task *bootstrap.Task, name string, record *registra
 		return 0, err
 	}
 	// An entry that was renamed may have handed its table on.
-	if !slices.ContainsFunc(slices.Collect(maps.Values(siblings)), func(s *registration) bool { return s.Name == record.Name }) {
+	if !slices.ContainsFunc(slices.Collect(maps.Values(siblings)), func(s *gitlabRecord) bool { return s.Name == record.Name }) {
 		file.remove(record.Name)
 	}
 	dropGlobals(file, record.Globals, siblings)
@@ -133,7 +133,7 @@ func (h *gitlabHost) takeOut(task *bootstrap.Task, name string, record *registra
 }
 
 // dropGlobals removes the keys, except those that another runner sets.
-func dropGlobals(file *configFile, keys []string, siblings map[string]*registration) {
+func dropGlobals(file *configFile, keys []string, siblings map[string]*gitlabRecord) {
 	unwanted := slices.Clone(keys)
 	for _, sibling := range siblings {
 		unwanted = slices.DeleteFunc(unwanted, func(key string) bool { return slices.Contains(sibling.Globals, key) })

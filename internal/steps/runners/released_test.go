@@ -7,6 +7,6 @@ import (
 )
 
 func TestReleasedStateOpensWhole(t *testing.T) {
-	statetest.RequireWhole[registration](t, registrationKind)
+	statetest.RequireWhole[gitlabRecord](t, gitlabKind)
 	statetest.RequireWhole[githubRecord](t, githubKind)
 }

@@ -3,8 +3,6 @@ package runners
 
 import (
 	"context"
-	"errors"
-	"slices"
 	"sync"
 
 	"bootagent/internal/bootstrap"
@@ -42,43 +40,30 @@ type Machine struct {
 	TagInstance func(context.Context, map[string]string) error
 }
 
-// Runner is the step of any kind of runner. At the VM's end, call its other methods in their order.
-// Each makes one attempt and may be repeated, and a Converge afterwards brings the runner back.
-type Runner interface {
-	bootstrap.Step
-	// Drain takes no new job, and returns when the running ones have ended, or with ctx's error.
-	Drain(context.Context, *bootstrap.Task) error
-	// Stop aborts the jobs that are left, and kills the runner if ctx ends first.
-	Stop(context.Context, *bootstrap.Task) error
-	// Deregister deletes a runner that this VM alone owns, and takes this VM off any other.
-	Deregister(context.Context, *bootstrap.Task) error
+const sectionName = "runners"
+
+type section struct {
+	Machine
+	gitlab *gitlabHost
+	// kinds holds each entry's kind of record. An entry that has changed its kind leaves a runner of the old one behind.
+	kinds sync.Map
 }
 
 // Section returns the runners section.
 func Section(machine Machine) bootstrap.Section {
-	gitlab := &gitlabHost{Machine: machine}
-	// An entry that has changed its kind is one that the old kind must prune.
-	var isGitHub sync.Map
-	prune := func(ctx context.Context, task *bootstrap.Task, keep []string) error {
-		keptBy := func(forGitHub bool) []string {
-			return slices.DeleteFunc(slices.Clone(keep), func(name string) bool {
-				kind, isKnown := isGitHub.Load(name)
-				return isKnown && kind != forGitHub
-			})
-		}
-		return errors.Join(gitlab.prune(ctx, task, keptBy(false)), machine.pruneGitHub(ctx, task, keptBy(true)))
-	}
+	s := &section{Machine: machine, gitlab: &gitlabHost{Machine: machine}}
 	return bootstrap.Define(bootstrap.Section{
-		Name:      "runners",
+		Name:      sectionName,
 		Doc:       "CI runners, registered once and run as systemd units.",
-		Prune:     prune,
-		Leftovers: gitlab.leftovers,
-		Clean:     func(ctx context.Context, task *bootstrap.Task) error { return prune(ctx, task, nil) },
+		Prune:     s.prune,
+		Leftovers: s.leftovers,
+		Clean:     func(ctx context.Context, task *bootstrap.Task) error { return s.prune(ctx, task, nil) },
 	}, func(name string, spec Spec) bootstrap.Step {
-		if isGitHub.Store(name, spec.GitHub != nil); spec.GitHub != nil {
+		if spec.GitHub != nil {
+			s.kinds.Store(name, githubKind)
 			return &githubRunner{Machine: machine, name: name, entry: spec, spec: *spec.GitHub}
 		}
-		var runner Runner = gitlab.runner(name, spec)
-		return runner
+		s.kinds.Store(name, gitlabKind)
+		return s.gitlab.runner(name, spec)
 	})
 }

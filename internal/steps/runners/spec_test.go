@@ -10,7 +10,7 @@ import (
 	"bootagent/internal/steps/runners"
 )
 
-func TestFaults(t *testing.T) {
+func TestGitLabFaults(t *testing.T) {
 	agent := steptest.New(t, func() []bootstrap.Section { return []bootstrap.Section{runners.Section(runners.Machine{})} })
 	const shell = ", config: {executor: shell}"
 	for keys, fault := range map[string]string{
@@ -35,4 +35,27 @@ func TestFaults(t *testing.T) {
 		assert.Contains(t, agent.Faults("runners: {ci: {gitlab: {url: 'https://gitlab.example.com', "+keys+"}}}"), fault, keys)
 	}
 	assert.Contains(t, agent.Faults("runners: {ci: {}}"), "needs one of: gitlab")
+}
+
+func TestGitHubFaults(t *testing.T) {
+	agent := steptest.New(t, func() []bootstrap.Section { return []bootstrap.Section{runners.Section(runners.Machine{})} })
+	const own, flags = "url: 'https://github.com/a/b', access_token: a, ", "registration: '--url u --token t'"
+	for keys, fault := range map[string]string{
+		"url: 'https://github.com/a'":                         "needs one of: app, access_token, registration",
+		"access_token: a":                                     "needs url",
+		"access_token: a, url: 'https://github.com'":          "must end in",
+		"url: 'https://github.com/a', app: {id: 1, key: abc}": "app.key: must be the App's RSA private key",
+		own + "group: big":                                    "no effect for a repository",
+		own + "labels: 'a,b'":                                 "must not hold a comma",
+		own + "default_labels: false":                         "no job could ask",
+		own + "name: a/b":                                     "at most 64 characters",
+		own + "mode: jit, self_update: false":                 "use mode: ephemeral",
+		"registration: abc":                                   "neither a just-in-time config",
+		flags + ", labels: [a]":                               "labels: has no effect with registration",
+	} {
+		assert.Contains(t, agent.Faults("runners: {ci: {github: {directory: /opt/r, user: ci, "+keys+"}}}"), fault, keys)
+	}
+	assert.Contains(t, agent.Faults("runners: {ci: {github: {directory: /opt/r, "+flags+"}}}"), "user")
+	const entry = "{github: {directory: /opt/r, user: ci, " + flags + "}}"
+	assert.Contains(t, agent.Faults("runners: {a: "+entry+", b: "+entry+"}"), "the runner's directory /opt/r")
 }

@@ -26,6 +26,12 @@ import (
 	"bootagent/test/standin/gitlab"
 )
 
+// runner is a step of either kind, as the VM's end sees it.
+type runner interface {
+	bootstrap.Worker
+	bootstrap.Registered
+}
+
 // server is a stand-in GitLab.
 type server struct {
 	*gitlab.Server
@@ -105,7 +111,7 @@ func (v *vm) mustConverge(keys string, entries ...string) bootstrap.StepReport {
 	return steps["runners.ci"]
 }
 
-func (v *vm) runner() runners.Runner { return v.applied.Step.(runners.Runner) }
+func (v *vm) runner() runner { return v.applied.Step.(runner) }
 
 func (v *vm) drain() { require.NoError(v.t, v.runner().Drain(v.t.Context(), v.applied.Task)) }
 

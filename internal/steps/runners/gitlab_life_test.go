@@ -223,6 +223,8 @@ func drainOfALeftover(t *testing.T, v *vm) {
 	v.await(job, gitlab.Running)
 	skipped := "runners:\n" + strings.Replace(v.entry("ci", withAccessToken), "timeout: 1m", "when: false", 1)
 	assert.Len(t, v.Engine(skipped).Ending(t.Context()), 1)
+	const otherKind = "runners: {ci: {github: {directory: /opt/r, user: ci, registration: '--url u --token t'}}}"
+	assert.Len(t, v.Engine(otherKind).Ending(t.Context()), 2, "the entry's name now stands for a GitHub runner")
 
 	engine := v.Engine("{}")
 	ctx, interrupt := context.WithCancel(t.Context())
