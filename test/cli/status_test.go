@@ -18,6 +18,7 @@ func TestStatusKeepsABootThatNeverFinished(t *testing.T) {
 	s.write("config.yaml", "version: 1\nvars:\n  late: {from: \"file:$DIR/late\", wait: true}\n")
 	agent := s.start("apply")
 	s.eventually("the wait to be kept", func() bool { return strings.Contains(s.read("state/boots/latest.json"), "waiting for") })
+	s.eventually("the wait to be shown", func() bool { return s.status().Step("vars.late").Waiting != "" })
 	assert.Regexp(t, `^booting for .*, waiting for vars.late\n.*/late`, s.mustRun("status").stdout)
 	assert.Contains(t, s.run("status", "--previous").stderr, "no report of an earlier boot")
 
