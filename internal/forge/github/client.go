@@ -4,27 +4,21 @@
 package github
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 	"time"
 
+	"bootagent/internal/forge"
 	"bootagent/internal/retry"
 	"bootagent/internal/secrets"
 	"bootagent/internal/web"
 )
 
-const (
-	// maxAnswer is far above a page of runners.
-	maxAnswer = 4 << 20
-	// unstatedLimit is the wait that GitHub asks for after a rate limit that names none.
-	unstatedLimit = time.Minute
-)
+// unstatedLimit is the wait that GitHub asks for after a rate limit that names none.
+const unstatedLimit = time.Minute
 
 // Credentials are a personal token or an App.
 type Credentials struct {
@@ -34,7 +28,7 @@ type Credentials struct {
 
 // Client manages the runners of one scope. It is not safe for concurrent use.
 type Client struct {
-	http  *http.Client
+	api   forge.API
 	scope Scope
 	Credentials
 	// renewAt is when an App's Token, which is that of its installation, is due.
@@ -45,10 +39,7 @@ type Client struct {
 
 // New returns a Client that has sent nothing yet.
 func New(client *http.Client, scope Scope, credentials Credentials) *Client {
-	direct := *client
-	// A redirect would turn a POST into a GET, or carry a token to another host.
-	direct.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return &Client{http: &direct, scope: scope, Credentials: credentials}
+	return &Client{api: forge.API{Name: "GitHub", URL: scope.API, HTTP: client}, scope: scope, Credentials: credentials}
 }
 
 // call sends a request about the scope's runners.
@@ -75,48 +66,20 @@ func (c *Client) call(ctx context.Context, method, route string, body, answer an
 }
 
 func (c *Client) send(ctx context.Context, bearer secrets.Value, method, route string, body, answer any) error {
-	var encoded []byte
-	if body != nil {
-		encoded, _ = json.Marshal(body) // Plain structs and maps.
-	}
-	request, err := http.NewRequestWithContext(ctx, method, c.scope.API+route, bytes.NewReader(encoded))
-	if err != nil {
-		return errors.New("the GitHub URL is not valid")
-	}
-	request.Header.Set("Authorization", "Bearer "+bearer.Reveal())
-	request.Header.Set("Accept", "application/vnd.github+json")
-	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("X-GitHub-Api-Version", "2022-11-28")
-	response, err := c.http.Do(request)
-	if err == nil {
-		err = c.read(response, bearer, answer)
-		_ = response.Body.Close()
-	} else {
-		err = errors.Unwrap(err) // It repeats the URL.
-	}
-	if err != nil {
-		return fmt.Errorf("%s %s: %w", method, web.SafeURL(request.URL), err)
-	}
-	return nil
-}
-
-func (c *Client) read(response *http.Response, bearer secrets.Value, answer any) error {
-	if now, err := http.ParseTime(response.Header.Get("Date")); err == nil {
+	reply, err := c.api.Call(ctx, forge.Request{Method: method, Route: route, Body: body, Header: map[string]string{
+		"Authorization": "Bearer " + bearer.Reveal(), "Accept": "application/vnd.github+json", "X-GitHub-Api-Version": "2022-11-28",
+	}}, answer)
+	if now, err := http.ParseTime(reply.Header.Get("Date")); err == nil {
 		c.skew = time.Until(now)
 	}
-	content, readErr := io.ReadAll(io.LimitReader(response.Body, maxAnswer))
-	err := web.CheckStatus(response)
-	if err == nil {
-		if readErr == nil && answer != nil && json.Unmarshal(content, answer) != nil {
-			readErr = errors.New("the answer is not GitHub's JSON; is a proxy or a sign-in page in the way?")
-		}
-		return retry.Transient(readErr)
+	code := web.StatusCode(err)
+	if code == 0 {
+		return err
 	}
 	var refusal struct{ Message string }
-	if json.Unmarshal(content, &refusal) == nil && refusal.Message != "" {
+	if json.Unmarshal(reply.Content, &refusal) == nil && refusal.Message != "" {
 		err = fmt.Errorf("%w: %.200q", err, strings.ReplaceAll(refusal.Message, bearer.Reveal(), secrets.Redacted))
 	}
-	code := response.StatusCode
 	isLimit := code == http.StatusTooManyRequests || code == http.StatusForbidden && strings.Contains(strings.ToLower(refusal.Message), "rate limit")
 	switch {
 	case code/100 == 3:

@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"strings"
 
+	"bootagent/internal/forge"
 	"bootagent/internal/retry"
 	"bootagent/internal/secrets"
 	"bootagent/internal/web"
@@ -19,10 +20,7 @@ var (
 	ErrNameTaken = errors.New("a runner of that name exists")
 )
 
-const (
-	defaultGroup = 1
-	pageSize     = 100
-)
+const defaultGroup = 1
 
 // Runner is a runner as GitHub lists it.
 type Runner struct {
@@ -70,7 +68,7 @@ func (c *Client) groupID(ctx context.Context, name string) (int64, error) {
 				Name string
 			} `json:"runner_groups"`
 		}
-		if err := c.call(ctx, http.MethodGet, fmt.Sprintf("/runner-groups?per_page=%d&page=%d", pageSize, page), nil, &answer); err != nil {
+		if err := c.call(ctx, http.MethodGet, fmt.Sprintf("/runner-groups?per_page=%d&page=%d", forge.PageSize, page), nil, &answer); err != nil {
 			return 0, err
 		}
 		for _, group := range answer.Groups {
@@ -78,7 +76,7 @@ func (c *Client) groupID(ctx context.Context, name string) (int64, error) {
 				return group.ID, nil
 			}
 		}
-		if len(answer.Groups) < pageSize {
+		if len(answer.Groups) < forge.PageSize {
 			return 0, fmt.Errorf("there is no runner group %q; create it in GitHub, or leave group out", name)
 		}
 	}

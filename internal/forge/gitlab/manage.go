@@ -7,14 +7,13 @@ import (
 	"net/http"
 	"strings"
 
+	"bootagent/internal/forge"
 	"bootagent/internal/secrets"
 	"bootagent/internal/web"
 )
 
 // ErrCannotManage reports an access token that may create runners, but not list, change or delete them.
 var ErrCannotManage = errors.New("access_token lacks the manage_runner scope")
-
-const pageSize = 100
 
 // Update sets the options of a runner.
 func (c *Client) Update(ctx context.Context, accessToken secrets.Value, id int64, options Options) error {
@@ -57,7 +56,7 @@ func (c *Client) unused(ctx context.Context, accessToken secrets.Value, scope Sc
 			ID          int64  `json:"id"`
 			Description string `json:"description"`
 		}
-		route := fmt.Sprintf("%s?type=%s&status=never_contacted&per_page=%d&page=%d", list, scope.runnerType(), pageSize, page)
+		route := fmt.Sprintf("%s?type=%s&status=never_contacted&per_page=%d&page=%d", list, scope.runnerType(), forge.PageSize, page)
 		if err := c.manage(ctx, request{method: http.MethodGet, route: route, accessToken: accessToken}, &runners); err != nil {
 			return nil, err
 		}
@@ -66,7 +65,7 @@ func (c *Client) unused(ctx context.Context, accessToken secrets.Value, scope Sc
 				ids = append(ids, runner.ID)
 			}
 		}
-		if len(runners) < pageSize {
+		if len(runners) < forge.PageSize {
 			return ids, nil
 		}
 	}
