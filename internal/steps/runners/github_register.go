@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -27,17 +26,22 @@ func (r *githubRunner) register(ctx context.Context, l *listener, wanted wish) e
 	if err == nil {
 		err = l.save()
 	}
-	if api := r.api(l.record.URL); err == nil && api != nil && r.spec.Mode == "jit" {
+	switch api := r.api(l.record.URL); {
+	case err != nil, api == nil: // Without an api, the registration was handed over.
+	case r.spec.Mode == "jit":
 		wanted.Registration, err = r.askForConfig(ctx, l, api)
 		l.record.JITConfig = wanted.JITConfig.Reveal()
-	} else if err == nil && api != nil {
+	default:
 		if err = l.freeName(ctx, api); err == nil {
 			wanted.Values["token"], err = api.RegistrationToken(ctx)
 		}
 	}
-	if err == nil && wanted.JITConfig.IsEmpty() {
+	if err != nil {
+		return err
+	}
+	if wanted.JITConfig.IsEmpty() {
 		err = r.configure(ctx, l, wanted.Registration)
-	} else if err == nil {
+	} else {
 		err = r.writeSettings(wanted.Settings)
 	}
 	if err != nil {
@@ -75,8 +79,18 @@ func (r *githubRunner) writeSettings(settings []byte) error {
 	return atomicfile.Write(settingsIn(string(r.spec.Directory)), settings, atomicfile.Attributes{Mode: 0o600, Owner: owner})
 }
 
-// refusedForGood is how the listener reports a bad token or a taken name. Its exit code is 1 for an outage too.
-var refusedForGood = regexp.MustCompile(`\b40[14] \(|exists with the same name`)
+// adviceOnRefusal knows the listener's words for what another try cannot mend. Its exit code is 1 for an outage too.
+func adviceOnRefusal(output string) string {
+	switch {
+	case strings.Contains(output, " 401 ("), strings.Contains(output, " 404 ("):
+		return "check the URL, and that the token is new: a registration token lasts an hour"
+	case strings.Contains(output, "exists with the same name"):
+		return "choose another name, or add --replace"
+	case strings.Contains(output, "runner group named"):
+		return "create the group in GitHub, or leave it out"
+	}
+	return ""
+}
 
 // configure has the listener register, as config.sh would.
 func (r *githubRunner) configure(ctx context.Context, l *listener, flags github.Registration) error {
@@ -102,8 +116,9 @@ func (r *githubRunner) configure(ctx context.Context, l *listener, flags github.
 		return err
 	case exit.ExitCode != exitFatal:
 		return fmt.Errorf("%w; the runner needs libicu and its other libraries, which packages can install", err)
-	case refusedForGood.MatchString(err.Error()):
-		return fmt.Errorf("%w; a registration token lasts an hour, and a name that is taken needs --replace", err)
+	}
+	if advice := adviceOnRefusal(err.Error()); advice != "" {
+		return fmt.Errorf("%w; %s", err, advice)
 	}
 	return retry.Transient(err)
 }

@@ -19,6 +19,10 @@ import (
 )
 
 func githubOneRunner(t *testing.T, h *hub, keys string) {
+	refused := h.converge(keys + ", group: absent")
+	assert.Contains(t, refused.Error, "in GitHub, or leave")
+	assert.Equal(t, 1, refused.Attempts)
+
 	keys += ", labels: [gpu], group: " + github.Group
 	assert.True(t, h.Plan(h.text(keys))["runners."+h.name].Changed)
 	require.Zero(t, h.Created())

@@ -68,6 +68,10 @@ func (s *Server) register(r *http.Request) (int, any) {
 	if !isValid {
 		return http.StatusNotFound, "Not Found"
 	}
+	group := r.FormValue("runnergroup")
+	if group != "" && group != "Default" && group != Group {
+		return http.StatusBadRequest, "there is no runner group named " + group
+	}
 	if old := s.named(scope, r.FormValue("name")); old != nil && r.FormValue("replace") == "" {
 		return http.StatusConflict, "A runner exists with the same name"
 	} else if old != nil {
@@ -76,7 +80,7 @@ func (s *Server) register(r *http.Request) (int, any) {
 	runner := Runner{Scope: scope, Name: r.FormValue("name"), Work: r.FormValue("work"), GroupID: 1,
 		Labels:    strings.FieldsFunc(r.FormValue("labels"), func(r rune) bool { return r == ',' }),
 		Ephemeral: r.FormValue("ephemeral") != "", DisableUpdate: r.FormValue("disableupdate") != ""}
-	if r.FormValue("runnergroup") == Group {
+	if group == Group {
 		runner.GroupID = GroupID
 	}
 	added := s.add(runner)
