@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"bootagent/internal/bootstrap"
 	"bootagent/internal/health"
 	"bootagent/internal/host/systemd"
 	"bootagent/internal/retry"
@@ -35,12 +34,7 @@ func (in *Installed) AwaitReady(ctx context.Context, spec service.Spec, prober *
 		return verdict(status, first.Restarts)
 	}
 	if in.queued {
-		in.task.Monitor(bootstrap.Probe{Grace: in.task.Timeout, Check: func(ctx context.Context) error {
-			if err := running(ctx); err != nil || spec.Ready == nil {
-				return err
-			}
-			return prober.Check(ctx, *spec.Ready)
-		}})
+		spec.Monitor(in.task, prober, running)
 		return nil
 	}
 	err = spec.AwaitReady(ctx, in.task, prober, running)

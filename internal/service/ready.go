@@ -10,9 +10,8 @@ import (
 
 const runningTimeout = 10 * time.Second
 
-// AwaitReady waits until running returns nil and the ready probe passes, and leaves both to the
-// health port as a workload. A transient error from running means "not yet"; any other ends the wait.
-func (s Spec) AwaitReady(ctx context.Context, task *bootstrap.Task, prober *health.Prober, running func(context.Context) error) error {
+// Monitor leaves running and the ready probe to the health port as a workload, and returns them as one check.
+func (s Spec) Monitor(task *bootstrap.Task, prober *health.Prober, running func(context.Context) error) func(context.Context) error {
 	check := func(ctx context.Context) error {
 		bounded, cancel := context.WithTimeout(ctx, runningTimeout)
 		defer cancel()
@@ -22,6 +21,13 @@ func (s Spec) AwaitReady(ctx context.Context, task *bootstrap.Task, prober *heal
 		return prober.Check(ctx, *s.Ready)
 	}
 	task.Monitor(bootstrap.Probe{Check: check, Grace: task.Timeout})
+	return check
+}
+
+// AwaitReady is Monitor, and waits until the check passes. A transient error from running means
+// "not yet"; any other ends the wait.
+func (s Spec) AwaitReady(ctx context.Context, task *bootstrap.Task, prober *health.Prober, running func(context.Context) error) error {
+	check := s.Monitor(task, prober, running)
 	if task.DryRun {
 		return nil
 	}
