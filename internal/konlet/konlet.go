@@ -32,7 +32,7 @@ func Translate(root *config.Node) Translation {
 	spec := r.keys(root.Get("spec"), "spec", "containers", "volumes", "restartPolicy")
 	containers := r.list(spec, "spec", "containers")
 	if len(containers) != 1 {
-		r.failIfClean(spec, "containers", "spec.containers: must list exactly one container; for more, use bootagent convert and add them to its output")
+		r.failIfClean(spec, "containers", "spec.containers: must list exactly one container; for more, run bootagent convert on one, and add the others to its output")
 		return r.Translation
 	}
 	declared := r.keys(containers[0], containerPath, "name", "image", "command", "args", "env", "securityContext", "stdin", "tty", "volumeMounts")

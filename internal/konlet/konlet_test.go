@@ -93,7 +93,7 @@ d.yaml:4:7: spec.containers[0]: image is required
 d.yaml:4:13: spec.containers[0].args: must be a list, as in [a, b], but is a single value
 d.yaml:7:18: spec.containers[0].volumeMounts[0].name: spec.volumes has no volume of this name
 d.yaml:7:38: spec.containers[0].volumeMounts[0].mountPath: must be an absolute path with no colon in it
-d.yaml:11:59: spec.volumes[0].gcePersistentDisk.fsType: must be ext4; for another, use bootagent convert and set filesystem in its output
+d.yaml:11:59: spec.volumes[0].gcePersistentDisk.fsType: must be ext4; for another, run bootagent convert without fsType, and set filesystem in its output
 d.yaml:12:14: spec.volumes[1].name: must be fit to name a directory, with no / or :
 d.yaml:12:31: spec.volumes[1].emptyDir.medium: must be Memory; for a directory on a disk, use hostPath
 d.yaml:13:7: spec.volumes[2]: needs exactly one of: hostPath, emptyDir, gcePersistentDisk

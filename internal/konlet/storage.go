@@ -114,7 +114,7 @@ func (r *reader) persistentDisk(v *volume, source *config.Node, at string) {
 	r.mount(v, plain(name.At, "pd:"+name.Text), diskMounts, name, at+".pdName")
 	v.isPersistent = true
 	if filesystem := r.text(source, at, "fsType"); filesystem.Text != "" && filesystem.Text != "ext4" {
-		r.Faults.Addf(filesystem.At, "%s.fsType: must be ext4; for another, use bootagent convert and set filesystem in its output", at)
+		r.Faults.Addf(filesystem.At, "%s.fsType: must be ext4; for another, run bootagent convert without fsType, and set filesystem in its output", at)
 	}
 	partition := r.text(source, at, "partition")
 	if number, err := strconv.ParseUint(cmp.Or(partition.Text, "0"), 10, 16); err != nil {
