@@ -58,7 +58,7 @@ func verdict(status systemd.Status, earlierRestarts int) error {
 		return retry.After(errors.New(status.Name+" has only just started"), settleTime-status.Uptime)
 	case status.IsActive(), status.HasRun():
 		return nil
-	case status.IsStopped() && status.Job == 0, status.Restarts-earlierRestarts >= crashLimit:
+	case status.IsAtRest(), status.Restarts-earlierRestarts >= crashLimit:
 		return downError{status}
 	}
 	return retry.Transient(downError{status})

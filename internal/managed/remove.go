@@ -23,7 +23,7 @@ const killPatience = 5 * time.Second
 func Stop(ctx context.Context, client *systemd.Client, task *bootstrap.Task, unit string) error {
 	last, cancel := context.WithTimeout(context.WithoutCancel(ctx), killPatience)
 	defer cancel()
-	if status, err := client.Status(last, unit); err != nil || status.IsStopped() && status.Job == 0 {
+	if status, err := client.Status(last, unit); err != nil || status.IsAtRest() {
 		return err
 	}
 	return task.Change("stop "+unit, func() error {

@@ -45,8 +45,11 @@ type Status struct {
 // IsActive reports whether the unit is up.
 func (s Status) IsActive() bool { return s.Active == "active" || s.Active == "reloading" }
 
-// IsStopped reports whether nothing of the unit runs, and nothing is about to.
+// IsStopped reports whether nothing of the unit runs.
 func (s Status) IsStopped() bool { return s.Active == "inactive" || s.Active == "failed" }
+
+// IsAtRest reports whether the unit is stopped, and no job is about to start it.
+func (s Status) IsAtRest() bool { return s.IsStopped() && s.Job == 0 }
 
 // Exists reports whether the unit has a file, or is masked.
 func (s Status) Exists() bool { return s.Load != "not-found" }

@@ -21,7 +21,7 @@ func (c *Client) Stop(ctx context.Context, unit string) error {
 // BeginStop returns once the unit has been told to stop. Its Restart= no longer applies.
 func (c *Client) BeginStop(ctx context.Context, unit string) error {
 	status, err := c.Status(ctx, unit)
-	if err != nil || status.IsStopped() && status.Job == 0 {
+	if err != nil || status.IsAtRest() {
 		return err
 	}
 	// At shutdown a workload's stop is ordered after the agent's, so waiting for its turn would never end.

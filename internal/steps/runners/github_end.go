@@ -66,7 +66,7 @@ func (r *githubRunner) Deregister(ctx context.Context, task *bootstrap.Task) err
 // drain stops the listener between jobs. Without an api, one that is assigned at that very moment is lost.
 func (l *listener) drain(ctx context.Context, api *github.Client) error {
 	status, err := l.Systemd.Status(ctx, l.unit)
-	if err != nil || status.IsStopped() && status.Job == 0 {
+	if err != nil || status.IsAtRest() {
 		return err
 	}
 	return l.task.Change("drain "+l.unit, func() error {

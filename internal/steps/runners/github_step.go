@@ -121,5 +121,5 @@ func (l *listener) isOver(ctx context.Context) (bool, error) {
 		return false, nil
 	}
 	status, err := l.Systemd.Status(ctx, l.unit)
-	return err == nil && status.IsStopped() && status.Job == 0, err
+	return err == nil && status.IsAtRest(), err
 }

@@ -33,7 +33,7 @@ func (l *listener) awaitConnection(ctx context.Context) error {
 		status, err := l.Systemd.Status(ctx, l.unit)
 		if err != nil {
 			return err
-		} else if status.IsStopped() && status.Job == 0 {
+		} else if status.IsAtRest() {
 			return errors.New(l.Systemd.Explain(ctx, l.unit))
 		} else if status.MainPID == 0 {
 			return retry.Transient(errors.New(status.String()))

@@ -15,7 +15,7 @@ import (
 func (r *gitlabRunner) Drain(ctx context.Context, task *bootstrap.Task) error {
 	unit := gitlabUnit(string(r.spec.ConfigPath))
 	status, err := r.Systemd.Status(ctx, unit)
-	if err == nil && (!status.IsStopped() || status.Job != 0) {
+	if err == nil && !status.IsAtRest() {
 		err = task.Change("drain "+unit, func() error { return r.drain(ctx, task, unit) })
 	}
 	return errors.Join(err, r.keepRotated(ctx, task))
