@@ -13,8 +13,7 @@ import (
 
 // StatusError is an HTTP answer outside 2xx. It holds no part of the body, which may echo a secret.
 type StatusError struct {
-	Code        int
-	ContentType string
+	Code int
 }
 
 func (e *StatusError) Error() string {
@@ -51,7 +50,7 @@ func CheckStatus(response *http.Response) error {
 	if code/100 == 2 {
 		return nil
 	}
-	err := &StatusError{Code: code, ContentType: response.Header.Get("Content-Type")}
+	err := &StatusError{Code: code}
 	transient := code == http.StatusTooManyRequests || code == http.StatusRequestTimeout ||
 		(code >= 500 && code != http.StatusNotImplemented)
 	// GitHub and others throttle with 403.
