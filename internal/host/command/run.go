@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -62,10 +61,8 @@ func (s *Spec) find(dir string) (string, error) {
 	case !hasOwnPath:
 		return proc.Find(program)
 	}
-	for _, entry := range filepath.SplitList(search.Reveal()) {
-		if path, err := exec.LookPath(filepath.Join(entry, program)); err == nil && filepath.IsAbs(path) {
-			return path, nil
-		}
+	if path, found := proc.FindIn(search.Reveal(), program); found {
+		return path, nil
 	}
 	return "", fmt.Errorf("%s is not on the PATH that environment sets; give its whole path", program)
 }

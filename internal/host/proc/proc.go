@@ -15,9 +15,6 @@ import (
 	"time"
 )
 
-// SystemPath is searched after $PATH, which lacks the sbin directories in many login shells.
-const SystemPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
-
 // stopGrace is how long a cancelled program has between SIGTERM and SIGKILL.
 const stopGrace = 5 * time.Second
 
@@ -106,21 +103,6 @@ func captured(file *os.File) string {
 	content, _ := io.ReadAll(io.NewSectionReader(file, 0, math.MaxInt64)) // It is in memory.
 	return string(content)
 }
-
-// Find returns the path of a program. The error wraps exec.ErrNotFound.
-func Find(program string) (string, error) {
-	if strings.Contains(program, "/") {
-		return program, nil
-	}
-	for _, dir := range filepath.SplitList(searchPath()) {
-		if path, err := exec.LookPath(filepath.Join(dir, program)); err == nil && filepath.IsAbs(path) {
-			return path, nil
-		}
-	}
-	return "", fmt.Errorf("%s: %w; install the package that provides it", program, exec.ErrNotFound)
-}
-
-func searchPath() string { return strings.TrimPrefix(os.Getenv("PATH")+":"+SystemPath, ":") }
 
 // LastLines joins the last n lines that are not blank, for an error message.
 func LastLines(output string, n int) string {

@@ -12,7 +12,7 @@ func (s *step) Checks(c *doctor.Checks) {
 	if len(s.Args) == 0 {
 		return
 	}
-	const from = "the package that has it"
+	const from = "the package that provides it"
 	_, hasOwnPath := s.Environment["PATH"]
 	if program := s.Args[0]; strings.HasPrefix(program, "/") {
 		c.Executable(program)

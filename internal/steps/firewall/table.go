@@ -56,8 +56,7 @@ func (t table) spare(path string) (table, bool) {
 	default:
 		return spare, false
 	}
-	_, err := proc.Find(spare.program)
-	return spare, err == nil
+	return spare, proc.Has(spare.program)
 }
 
 func (t table) list(ctx context.Context) (listing, error) {

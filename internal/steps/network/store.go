@@ -40,7 +40,7 @@ func (s system) findStore() store {
 		}
 		// Container-Optimized OS has Debian's bundle, and a read-only /usr.
 		mount, err := mounts.Holding(candidate.anchors)
-		if _, noUpdater := proc.Find(candidate.update[0]); noUpdater == nil && (err != nil || !mounts.HasOption(mount, "ro")) {
+		if proc.Has(candidate.update[0]) && (err != nil || !mounts.HasOption(mount, "ro")) {
 			return candidate
 		}
 		return store{bundle: candidate.bundle}

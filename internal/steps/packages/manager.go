@@ -29,14 +29,13 @@ type manager interface {
 }
 
 func (s *step) manager(task *bootstrap.Task) (manager, error) {
-	has := func(program string) bool { _, err := proc.Find(program); return err == nil }
 	status, err := os.Stat(dpkgDir + "/status")
 	isDebian := err == nil && status.Size() > 0
 	tools := tools{step: s, task: task}
 	switch {
-	case has("apt-get") && (s.Manager == "apt" || s.Manager == "auto" && isDebian):
+	case proc.Has("apt-get") && (s.Manager == "apt" || s.Manager == "auto" && isDebian):
 		return apt{tools}, nil
-	case has("dnf") && s.Manager != "apt":
+	case proc.Has("dnf") && s.Manager != "apt":
 		return dnf{tools}, nil
 	case s.Manager != "auto":
 		return nil, fmt.Errorf("this host has no %s; correct manager, or skip the entry with when", s.Manager)

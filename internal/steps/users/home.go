@@ -79,8 +79,7 @@ func (s *userStep) makeHome(u user.User) error {
 
 // relabel gives new files the SELinux labels without which sshd may not read them.
 func relabel(ctx context.Context, dir string) error {
-	_, selinux := os.Stat("/sys/fs/selinux/enforce")
-	if _, tool := proc.Find("restorecon"); selinux == nil && tool == nil {
+	if _, err := os.Stat("/sys/fs/selinux/enforce"); err == nil && proc.Has("restorecon") {
 		_, err := proc.Run(ctx, "restorecon", "-R", dir)
 		return err
 	}
