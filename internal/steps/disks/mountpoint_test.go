@@ -91,7 +91,7 @@ func TestOwnerIsSetAfterTheMountAndNotRecursively(t *testing.T) {
 		require.NoError(t, unix.Stat(filepath.Join(m.mnt, name), &stat))
 		assert.Equal(t, want, []uint32{stat.Uid, stat.Gid, stat.Mode & 0o7777}, name)
 	}
-	m.succeeds(config)
+	assert.Contains(t, m.succeeds(config), "give "+m.mnt+" owner 100:1000 and mode 2750")
 	is(".", 100, 1000, 0o2750)
 	is("cache", 100, 1000, 0o755)
 	is("db/postgres", 999, 999, 0o700)

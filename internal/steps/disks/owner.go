@@ -84,10 +84,21 @@ func (d Directory) summary(path string, isMissing bool) string {
 		wishes = append(wishes, "owner "+string(d.Owner))
 	}
 	if d.Mode != nil {
-		wishes = append(wishes, fmt.Sprintf("mode %04o", d.Mode.Or(0).Perm()))
+		wishes = append(wishes, "mode "+octal(d.Mode.Or(0)))
 	}
 	if isMissing {
 		return strings.Join(append([]string{"make the directory " + path}, wishes...), ", ")
 	}
 	return "give " + path + " " + strings.Join(wishes, " and ")
+}
+
+// octal writes a mode as a config does. Go keeps the first digit's bits elsewhere.
+func octal(mode fs.FileMode) string {
+	special := 0
+	for i, flag := range []fs.FileMode{fs.ModeSticky, fs.ModeSetgid, fs.ModeSetuid} {
+		if mode&flag != 0 {
+			special |= 1 << i
+		}
+	}
+	return fmt.Sprintf("%d%03o", special, mode.Perm())
 }
