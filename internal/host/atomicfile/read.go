@@ -28,7 +28,7 @@ func Read(path string) (Current, error) {
 	case info.Mode().Type() == fs.ModeSymlink:
 		return Current{Info: info}, nil
 	case info.IsDir():
-		return Current{}, fmt.Errorf("%s is a directory; remove it or choose another path", path)
+		return Current{}, fmt.Errorf("%s is a directory; move it away, or choose another path", path)
 	case !info.Mode().IsRegular():
 		return Current{}, fmt.Errorf("%s is a device, socket or pipe; choose another path", path)
 	}

@@ -67,7 +67,7 @@ func (s *Step) checkMountPoint(task *bootstrap.Task, dir string) error {
 		case err != nil:
 			return err
 		case path == dir && !entry.IsDir():
-			return fmt.Errorf("the mount point %s is not a directory; remove it, or choose another", dir)
+			return fmt.Errorf("the mount point %s is not a directory; move it away, or choose another", dir)
 		case s.spec.IfNotEmpty == "hide":
 			return fs.SkipAll
 		case !entry.IsDir():

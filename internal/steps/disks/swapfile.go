@@ -79,7 +79,7 @@ func isSwapElseBlank(ctx context.Context, path string) (isSwap bool, err error) 
 	}
 	signature, err := blockdev.Probe(ctx, path)
 	if err == nil && (signature.Type != string(filesystem.Swap) || signature.HasTable()) {
-		err = fmt.Errorf("%s holds data that is not swap, and was left as it is; remove it, or choose another path", path)
+		err = fmt.Errorf("%s holds data that is not swap, and was left as it is; move it away, or choose another path", path)
 	}
 	return err == nil, err
 }

@@ -20,7 +20,7 @@ func (s *step) convergeDirectory(task *bootstrap.Task) error {
 	case err != nil:
 		return err
 	case !info.IsDir():
-		return fmt.Errorf("%s exists and is not a directory; move it away or choose another path", path)
+		return fmt.Errorf("%s is not a directory; move it away, or choose another path", path)
 	default:
 		summary, mode = "set the mode and owner of "+path, info.Mode()&^fs.ModeType
 	}

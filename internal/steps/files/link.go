@@ -19,7 +19,7 @@ func (s *step) convergeLink(task *bootstrap.Task) error {
 	case err != nil:
 		return err
 	case info.Mode().Type() != fs.ModeSymlink:
-		return fmt.Errorf("%s exists and is not a link, so its content would be lost; move it away or choose another path", path)
+		return fmt.Errorf("%s is not a link, so its content would be lost; move it away, or choose another path", path)
 	case linksTo(path, s.Link):
 		return nil
 	}

@@ -36,7 +36,7 @@ func (s *userStep) convergeHome(ctx context.Context, task *bootstrap.Task, u use
 	case err != nil:
 		return err
 	case !info.IsDir():
-		return fmt.Errorf("%s exists and is not a directory; move it away or choose another home", u.Home)
+		return fmt.Errorf("%s is not a directory; move it away, or choose another home", u.Home)
 	}
 	switch owner := account.OwnerOf(info).UID; {
 	case owner == u.Uid:
