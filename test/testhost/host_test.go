@@ -97,10 +97,10 @@ func TestLeaksFindsCanaries(t *testing.T) {
 
 	h.WriteFile(testhost.AgentPath, "#!/bin/sh\n[ $1 != apply ] || echo canary-1", 0o755)
 	h.Apply()
-	h.Sh("mkdir " + testhost.StateDir + "; echo canary-1 | base64 >" + testhost.StateDir + "/state")
+	h.Sh("mkdir " + testhost.StateDir + "; cd " + testhost.StateDir + "; for key in a ab abc; do echo $key=canary-1 | base64 >$key; done")
 	h.Sh("systemd-run --unit=leaky sh -c 'sleep 1000; : canary-1'")
 	assert.Subset(t, h.Leaks("canary-1"), []string{
 		"output of bootagent apply", "journal", "ps", "systemctl show",
-		testhost.StateDir + "/state", "/run/systemd/transient/leaky.service",
+		testhost.StateDir + "/a", testhost.StateDir + "/ab", testhost.StateDir + "/abc", "/run/systemd/transient/leaky.service",
 	})
 }

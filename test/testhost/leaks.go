@@ -14,7 +14,7 @@ func (h *Host) Leaks(canaries ...string) (places []string) {
 	h.t.Helper()
 	var patterns []string
 	for _, canary := range canaries {
-		patterns = append(patterns, canary, base64.RawStdEncoding.EncodeToString([]byte(canary))[:len(canary)*4/3])
+		patterns = append(append(patterns, canary), inBase64(canary)...)
 	}
 	for place, text := range h.publicTexts() {
 		if slices.ContainsFunc(patterns, func(pattern string) bool { return strings.Contains(text, pattern) }) {
@@ -35,6 +35,15 @@ grep -rlF -f - -D skip --exclude-dir=overlay2 --exclude-dir=volumes --exclude-di
 	places = append(places, strings.Fields(found.Stdout)...)
 	slices.Sort(places)
 	return places
+}
+
+// inBase64 returns what a text becomes inside a longer one, at each of the three places in a group of bytes.
+func inBase64(text string) (forms []string) {
+	for before, mixed := range []int{0, 2, 3} { // Those first characters hold bits of the bytes before it.
+		encoded := base64.RawStdEncoding.EncodeToString([]byte(strings.Repeat(" ", before) + text))
+		forms = append(forms, encoded[mixed:(before+len(text))*4/3])
+	}
+	return forms
 }
 
 func (h *Host) publicTexts() map[string]string {
