@@ -82,7 +82,6 @@ func packagesLife(t *testing.T, r *packagesRig, extension, lock string) {
 		step := r.Status().Step("packages.main")
 		assert.Contains(t, step.Error, reason)
 		assert.Equal(t, 1, step.Attempts)
-		t.Log(step.Error)
 	}
 
 	t.Log("the wrong key")

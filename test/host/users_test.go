@@ -45,7 +45,6 @@ users:
 	awaitLockReason(h, "/etc/.pwd.lock")
 	holder.Signal(syscall.SIGTERM)
 	require.Zero(t, apply.Wait().Code, apply.Output())
-	t.Log(apply.Output())
 
 	assert.Equal(t, "alice sudo media", h.MustRun("id", "-Gn", "alice"))
 	assert.Equal(t, "fixed:x:2000:2000:A Name:/home/fixed:/bin/bash", h.MustRun("getent", "passwd", "fixed"))

@@ -60,6 +60,8 @@ func TestScriptsPassShellcheck(t *testing.T) {
 	for _, pattern := range []string{"packaging/*/*.sh", "scripts/*.sh", "test/vm/*.sh", ".ci/run"} {
 		run(t, ".", append([]string{"shellcheck"}, glob(t, filepath.Join(checkout(t), pattern))...)...)
 	}
+	// These are handed to sh as text, so they have no #! line.
+	run(t, ".", append([]string{"shellcheck", "--shell=sh"}, glob(t, checkout(t)+"/test/testhost/*.sh")...)...)
 }
 
 // The builders are plugins that Packer would have to download, so only the syntax is checked.

@@ -27,6 +27,7 @@ done
 # nspawn keeps locks and sockets in /run.
 mount -t tmpfs tmpfs /run
 mkdir "$cgroup" "$dir/upper" "$dir/work" "$dir/root" "$dir/docker" "$dir/containerd"
+# shellcheck disable=SC2013 # They are words on one line.
 for controller in $(cat "$cgroup/cgroup.controllers"); do
 	echo "+$controller" >"$cgroup/cgroup.subtree_control" || true
 done

@@ -90,9 +90,9 @@ func TestFaults(t *testing.T) {
 	for entry, fault := range map[string]string{
 		`{run: "echo hi"}`:                        "must be a list",
 		`{run: ["echo hi"]}`:                      "no shell splits",
-		`{run: []}`:                               "run",
+		`{run: []}`:                               "run: must not be empty",
 		`{run: [a], environment: {"A=B": c}}`:     "variable's name",
-		`{run: [a, "{{ .secrets.token }}"]}`:      "secret",
+		`{run: [a, "{{ .secrets.token }}"]}`:      "cannot hold a secret",
 		`{run: [a], working_dir: some/directory}`: "absolute",
 	} {
 		assert.Contains(t, newRig(t).Faults("commands: {it: "+entry+"}"), fault, entry)

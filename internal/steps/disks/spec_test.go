@@ -22,7 +22,7 @@ func TestValidate(t *testing.T) {
 
 		"mount: /data":                               "needs one of: device, swap_file",
 		"device: pd:data":                            "is required",
-		`device: "", mount: /data`:                   "device",
+		`device: "", mount: /data`:                   "device: must not be empty",
 		"device: sdb, mount: /data":                  "must be pd:NAME",
 		"device: /dev/../etc/passwd, mount: /data":   "must be pd:NAME",
 		"device: pd:data, mount: /":                  "would hide a part of the running system",

@@ -47,7 +47,7 @@ func TestFaults(t *testing.T) {
 	assert.Empty(t, agent.Faults("users: {a: {groups: b}, b: {groups: a}}"))
 	for entries, fault := range map[string]string{
 		`a: {name: "-rf"}`:                                     "must be a name",
-		`a: {uid: -1}`:                                         "uid",
+		`a: {uid: -1}`:                                         "must be between 0 and",
 		`a: {comment: "x:y"}`:                                  "colon",
 		`a: {group: b, gid: 5}`:                                "cannot be combined",
 		`a: {type: group, home: /a}`:                           "no effect on a group",
@@ -55,8 +55,6 @@ func TestFaults(t *testing.T) {
 		`a: {}, b: {name: a}`:                                  "also makes account a",
 		`a: {system: true, ssh_authorized_keys: ` + keyA + `}`: "no home",
 	} {
-		faults := agent.Faults("users: {" + entries + "}")
-		assert.Contains(t, faults, fault, entries)
-		t.Log(faults)
+		assert.Contains(t, agent.Faults("users: {"+entries+"}"), fault, entries)
 	}
 }

@@ -1,0 +1,56 @@
+package atomicfile_test
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"bootagent/internal/host/atomicfile"
+)
+
+func read(t *testing.T, path string) string {
+	content, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(content)
+}
+
+func TestLinksAtTheTargetAndAtTheTemporaryNameAreNotFollowed(t *testing.T) {
+	dir := t.TempDir()
+	path, other := filepath.Join(dir, "file"), filepath.Join(dir, "other")
+	require.NoError(t, os.WriteFile(other, []byte("precious"), 0o600))
+	require.NoError(t, os.Symlink(other, path))
+	require.NoError(t, os.Symlink(other, atomicfile.TempPath(path)))
+
+	attributes := atomicfile.Attributes{Mode: 0o750 | fs.ModeSetuid}
+	require.NoError(t, atomicfile.Write(path, []byte("new"), attributes))
+	assert.Equal(t, "precious", read(t, other))
+	current, err := atomicfile.Read(path)
+	require.NoError(t, err)
+	assert.True(t, current.Is([]byte("new"), attributes))
+	assert.False(t, current.Is([]byte("new"), atomicfile.Attributes{Mode: 0o750}))
+}
+
+func TestAPendingFileIsPrivateAndLeavesNothing(t *testing.T) {
+	dir := t.TempDir()
+	path := filepath.Join(dir, strings.Repeat("n", 255)) // The longest name that a file may have.
+	require.NoError(t, atomicfile.Write(path, []byte("old"), atomicfile.Attributes{Mode: 0o644}))
+
+	pending, err := atomicfile.Create(path)
+	require.NoError(t, err)
+	_, err = pending.WriteString("half")
+	require.NoError(t, err)
+	info, err := pending.Stat()
+	require.NoError(t, err)
+	assert.Equal(t, fs.FileMode(0o600), info.Mode())
+
+	pending.Discard()
+	assert.Equal(t, "old", read(t, path))
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	assert.Len(t, left, 1)
+}
