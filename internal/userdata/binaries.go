@@ -59,20 +59,29 @@ func CheckURL(text string) error {
 	return nil
 }
 
-// DigestsIn reads each architecture's digest from the SHA256SUMS of make dist.
+
+// DigestsIn reads each architecture's digest from the SHA256SUMS of make dist. Only an entry with the
+// binary's name counts: a digest that stands alone does not say which architecture it is for.
 func DigestsIn(sums []byte) (map[string]string, error) {
+	const advice = "; give the SHA256SUMS of make dist, or use --sha256"
 	list, digests := checksums.Parse(sums), map[string]string{}
-	var missing error
 	for _, arch := range architectures {
-		sum, err := list.Find([]string{"bootagent-linux-" + arch})
-		if err != nil {
-			missing = errors.Join(missing, err)
-		} else if hex, ok := strings.CutPrefix(string(sum), "sha256:"); ok {
-			digests[arch] = hex
+		name := "bootagent-linux-" + arch
+		if len(list[name]) == 0 {
+			continue
 		}
+		sum, err := list.Find([]string{name})
+		if err != nil {
+			return nil, err
+		}
+		hex, isSHA256 := strings.CutPrefix(string(sum), "sha256:")
+		if !isSHA256 {
+			return nil, errors.New("it has no sha256 of " + name + advice)
+		}
+		digests[arch] = hex
 	}
 	if len(digests) == 0 {
-		return nil, errors.Join(errors.New("it has no sha256 of bootagent-linux-amd64 or bootagent-linux-arm64"), missing)
+		return nil, errors.New("it has no sha256 of bootagent-linux-amd64 or bootagent-linux-arm64" + advice)
 	}
 	return digests, nil
 }

@@ -33,6 +33,26 @@ func TestAnyContentAndURLArriveByteForByte(t *testing.T) {
 	})
 }
 
+func TestNoArchitectureIsDroppedOrGuessedInSilence(t *testing.T) {
+	a, b := strings.Repeat("a", 64), strings.Repeat("b", 64)
+	amd64 := a + "  bootagent-linux-amd64\n"
+	digests, err := userdata.DigestsIn([]byte(amd64 + b + "  bootagent-darwin-arm64\n"))
+	require.NoError(t, err)
+	assert.Equal(t, map[string]string{"amd64": a}, digests)
+
+	for sums, want := range map[string]string{
+		amd64 + a + "  bootagent-linux-arm64\n" + b + "  bootagent-linux-arm64\n": "its entries for bootagent-linux-arm64 disagree",
+		amd64 + a + b + "  bootagent-linux-arm64\n":                               "no sha256 of bootagent-linux-arm64",
+		a + "\n":                             "no sha256 of bootagent-linux-amd64 or bootagent-linux-arm64",
+		a + "  dist/bootagent-linux-amd64\n": "or use --sha256",
+	} {
+		_, err := userdata.DigestsIn([]byte(sums))
+		if assert.ErrorContains(t, err, want, sums) {
+			assert.NotContains(t, err.Error(), "\n")
+		}
+	}
+}
+
 func TestLiteralSecrets(t *testing.T) {
 	for text, want := range map[string]string{
 		"a: {token: glrt-" + strings.Repeat("x", 20) + "}":            "a GitLab token",
