@@ -83,13 +83,6 @@ done
 `, filepath.Base(d.Device), strings.Join(d.links, " "))
 }
 
-// Grow enlarges the disk to size bytes, even while it is mounted.
-func (d *Disk) Grow(size int64) {
-	d.host.t.Helper()
-	d.host.check(os.Truncate(d.File, size))
-	d.host.check(rereadLoopSize(d.loop))
-}
-
 // Digest returns the SHA-256 of the whole disk, to show that nothing wrote to it.
 func (d *Disk) Digest() string {
 	d.host.t.Helper()

@@ -63,8 +63,8 @@ func (h *Host) WaitJournal(text string, args ...string) {
 	h.Eventually("the journal to say "+text, func() bool { return strings.Contains(h.Journal(args...), text) })
 }
 
-// JournalTail returns the journal's last lines, without Docker's chatter, to explain a failure.
-func (h *Host) JournalTail() string {
+// journalTail returns the journal's last lines, without Docker's chatter, to explain a failure.
+func (h *Host) journalTail() string {
 	h.t.Helper()
 	lines := slices.DeleteFunc(strings.Split(h.Journal("--lines=2000"), "\n"), func(line string) bool {
 		return strings.Contains(line, `Z" level=info `)

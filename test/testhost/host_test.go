@@ -58,8 +58,6 @@ WantedBy=multi-user.target`, 0o644)
 	assert.False(t, h.Exists(spare.Path))
 	spare.Attach()
 	h.MustRun("mkfs.ext4", "-q", spare.Path+"-part1")
-	data.Grow(32 << 20)
-	assert.Equal(t, "33554432", h.MustRun("blockdev", "--getsize64", data.Path))
 	h.MustRun("mount", data.Path, "/mnt")
 
 	h.Kill()

@@ -67,7 +67,3 @@ func openLoop(backing *os.File) (*os.File, error) {
 		}
 	}
 }
-
-func rereadLoopSize(loop *os.File) error {
-	return unix.IoctlSetInt(int(loop.Fd()), unix.LOOP_SET_CAPACITY, 0)
-}

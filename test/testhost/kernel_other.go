@@ -15,5 +15,3 @@ func inCgroup(*os.File) *syscall.SysProcAttr { return nil }
 func inNetwork(string, func() error) error { return errNotLinux }
 
 func openLoop(*os.File) (*os.File, error) { return nil, errNotLinux }
-
-func rereadLoopSize(*os.File) error { return errNotLinux }

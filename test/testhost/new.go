@@ -20,7 +20,7 @@ func New(t testing.TB, options Options) *Host {
 	})
 	t.Cleanup(func() {
 		if t.Failed() && h.boots > 0 {
-			t.Logf("the end of the host's journal:\n%s", h.JournalTail())
+			t.Logf("the end of the host's journal:\n%s", h.journalTail())
 		}
 	})
 	h.open(options)
