@@ -59,7 +59,6 @@ func CheckURL(text string) error {
 	return nil
 }
 
-
 // DigestsIn reads each architecture's digest from the SHA256SUMS of make dist. Only an entry with the
 // binary's name counts: a digest that stands alone does not say which architecture it is for.
 func DigestsIn(sums []byte) (map[string]string, error) {
