@@ -21,6 +21,8 @@ var _ interface {
 // askAgain spaces the questions whose answer only time changes. A fleet shares one rate limit.
 const askAgain = 2 * time.Second
 
+const jobToEnd = "a running job to end"
+
 // own loads the listener, without a record that came with another VM's disk.
 func (r *githubRunner) own(ctx context.Context, task *bootstrap.Task) (*listener, error) {
 	l, err := r.loadListener(task, r.name)
@@ -70,7 +72,6 @@ func (l *listener) drain(ctx context.Context, api *github.Client) error {
 		return err
 	}
 	return l.task.Change("drain "+l.unit, func() error {
-		defer l.task.Waiting("a running job to end")()
 		if api != nil {
 			if err := l.deleteWhenIdle(ctx, api); ctx.Err() != nil {
 				return jobsOutlasted(ctx)
@@ -78,7 +79,13 @@ func (l *listener) drain(ctx context.Context, api *github.Client) error {
 				l.task.Log.Warn("draining without GitHub's help: " + err.Error())
 			}
 		}
-		if err := l.awaitIdle(ctx); err != nil {
+		isBusy, err := l.isBusy(ctx)
+		if isBusy && err == nil {
+			done := l.task.Waiting(jobToEnd)
+			err = l.awaitIdle(ctx)
+			done()
+		}
+		if err != nil {
 			return err
 		}
 		return l.stop(ctx)
@@ -90,11 +97,11 @@ func (l *listener) deleteWhenIdle(ctx context.Context, api *github.Client) error
 	if err := l.setBoot(githubBoot{Started: l.boot.Started}); err != nil { // The listener will exit, and not of its own accord.
 		return err
 	}
-	for delays := retry.Backoff(100*time.Millisecond, askAgain); ; {
-		err := l.deregister(ctx, api)
-		if !errors.Is(err, github.ErrBusy) {
-			return err
-		}
+	err := l.deregister(ctx, api)
+	if errors.Is(err, github.ErrBusy) {
+		defer l.task.Waiting(jobToEnd)()
+	}
+	for delays := retry.Backoff(100*time.Millisecond, askAgain); errors.Is(err, github.ErrBusy); err = l.deregister(ctx, api) {
 		isBusy, err := l.isBusy(ctx)
 		if err = errors.Join(err, l.sawJob()); err == nil && isBusy {
 			delays.Reset()
@@ -106,6 +113,7 @@ func (l *listener) deleteWhenIdle(ctx context.Context, api *github.Client) error
 			return err
 		}
 	}
+	return err
 }
 
 // stop cancels any job, and ends what jobs have left running.
@@ -129,17 +137,17 @@ func (l *listener) deregister(ctx context.Context, api *github.Client) error {
 	} else if api == nil {
 		return fmt.Errorf("there are no credentials with which to delete the runner %s at %s; GitHub drops it within 14 days", l.record.Name, l.record.URL)
 	}
-	return l.task.Change("delete the runner "+l.record.Name+" at "+l.record.URL, func() (err error) {
-		if l.record.ID != 0 {
-			err = api.Delete(ctx, l.record.ID)
-		} else if err = l.freeName(ctx, api); errors.Is(err, github.ErrNameTaken) {
-			err = nil // It is online, so it is not the one that this VM asked for.
-		}
-		if err != nil {
-			return err
-		}
-		l.record.Spent = l.isSpent()
-		l.record.ID, l.record.Name, l.record.JITConfig = 0, "", ""
-		return l.save()
-	})
+	var err error
+	if l.record.ID != 0 {
+		err = l.task.Change("delete the runner "+l.record.Name+" at "+l.record.URL, func() error { return api.Delete(ctx, l.record.ID) })
+	} else if !l.task.DryRun { // It was asked for, and may never have been made.
+		err = l.freeName(ctx, api)
+	}
+	// One that has the name and is online is not the one that this VM asked for.
+	if l.task.DryRun || err != nil && !errors.Is(err, github.ErrNameTaken) {
+		return err
+	}
+	l.record.Spent = l.isSpent()
+	l.record.ID, l.record.Name, l.record.JITConfig = 0, "", ""
+	return l.save()
 }

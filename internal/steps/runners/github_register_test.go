@@ -24,7 +24,9 @@ func githubOneRunner(t *testing.T, h *hub, keys string) {
 	assert.Equal(t, 1, refused.Attempts)
 
 	keys += ", labels: [gpu], group: " + github.Group
-	assert.True(t, h.Plan(h.text(keys))["runners."+h.name].Changed)
+	planned := h.Plan(h.text(keys))["runners."+h.name]
+	assert.True(t, planned.Changed)
+	assert.NotContains(t, fmt.Sprint(planned.Changes), "delete", "the refused runner was never made")
 	require.Zero(t, h.Created())
 	h.mustConverge(keys)
 	assert.True(t, h.only().Online, "ready means connected")
