@@ -86,12 +86,12 @@ func (c *Client) sendAsApp(ctx context.Context, method, route string, body, answ
 	if err = send(); web.StatusCode(err) == http.StatusUnauthorized && (c.skew-assumed).Abs() > clockSlack/2 {
 		err = send() // The refusal has told GitHub's time, and this VM's clock is off.
 	}
-	switch code := web.StatusCode(err); {
-	case code == http.StatusUnauthorized:
+	switch web.StatusCode(err) {
+	case http.StatusUnauthorized:
 		return fmt.Errorf("%w; check that app.key is a current key of the App %s", err, c.App.ID)
-	case code == http.StatusNotFound:
+	case http.StatusNotFound:
 		return fmt.Errorf("%w; install the App %s there, or check url and app.installation_id", err, c.App.ID)
-	case code == http.StatusUnprocessableEntity:
+	case http.StatusUnprocessableEntity:
 		permission, _ := c.scope.rights()
 		return fmt.Errorf("%w; the App's installation needs write access to %s there", err, permission)
 	}

@@ -55,7 +55,7 @@ func TestFaults(t *testing.T) {
 		`depends_on: [db]`:                          `unknown key "depends_on"; write after: [containers.NAME]`,
 		`env_file: .env`:                            "list the variables under environment",
 		`build: .`:                                  "push it to a registry",
-		`enviroment: {}`:                            `did you mean "environment"?`,
+		`environmnt: {}`:                            `did you mean "environment"?`,
 		`platform: arm64`:                           "linux/ARCH",
 	} {
 		faults := agent.Faults("containers: { web: { image: app, " + keys + " } }")
