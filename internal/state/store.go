@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/host/mounts"
 )
 
 // Version is the format of every record. Raise it only together with a migration in Load.
@@ -70,10 +71,6 @@ func (s *Store) Load(kind, name string, record any) (bool, error) {
 
 // Save writes a record so that it survives a power cut.
 func (s *Store) Save(kind, name string, record any) error {
-	content, err := json.Marshal(envelope{Version: Version, Data: record})
-	if err != nil {
-		return fmt.Errorf("encode state: %w", err)
-	}
 	path := s.path(kind, name)
 	if err := atomicfile.MkdirAll(s.dir); err != nil {
 		return fmt.Errorf("make the state directory: %w", err)
@@ -83,7 +80,16 @@ func (s *Store) Save(kind, name string, record any) error {
 			return err
 		}
 	}
-	return atomicfile.Write(path, append(content, '\n'), atomicfile.Attributes{Mode: 0o600})
+	pending, err := atomicfile.Create(path)
+	if err != nil {
+		return fmt.Errorf("write %s: %w", path, err)
+	}
+	defer pending.Discard()
+	// Marshal would hold two more copies of the record.
+	if err := json.NewEncoder(pending).Encode(envelope{Version: Version, Data: record}); err != nil {
+		return mounts.Explain(path, err)
+	}
+	return pending.Commit(atomicfile.Attributes{Mode: 0o600})
 }
 
 // Delete removes a record, if there is one.
