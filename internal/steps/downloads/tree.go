@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"bootagent/internal/fetch/digest"
 	"bootagent/internal/fetch/tree"
 	"bootagent/internal/web"
 )
@@ -48,6 +49,12 @@ func (j *job) installTree(ctx context.Context) error {
 	packed, err := j.fetchArchive(ctx, j.tree().ArchivePath())
 	if err != nil {
 		return err
+	}
+	// The old digests are half of a large manifest's memory, and of no more use. Without them, a
+	// later attempt finds the tree damaged and comes here again.
+	for name, item := range j.record.Tree {
+		item.Known = digest.Known{}
+		j.record.Tree[name] = item
 	}
 	manifest, err := j.tree().Extract(ctx, packed.Archive, j.record.Tree)
 	if err != nil {
