@@ -60,7 +60,7 @@ func TestWithoutACloudNothingIsDialled(t *testing.T) {
 	c, ctx := cloud.New(cloud.None, w.Web), t.Context()
 	for _, err := range []error{
 		errorOf(c.AWS.Metadata(ctx, "instance-id")),
-		errorOf(c.AWS.Config(ctx)),
+		errorOf(c.AWS.ConfigIn(ctx, "")),
 		errorOf(c.AWS.ReadParameter(ctx, aws.Parameter{Name: "/a"})),
 		errorOf(c.AWS.ReadSecret(ctx, aws.Secret{ID: "a"})),
 		errorOf(c.GCP.Metadata(ctx, "instance/id")),
@@ -128,7 +128,7 @@ func TestMetadataNeverUsesTheProxy(t *testing.T) {
 	a := cloudtest.NewAWS(t)
 	a.Web.SetRoute(route)
 	c := cloud.New(cloud.AWS, a.Web)
-	require.NoError(t, errorOf(c.AWS.Config(t.Context())))
+	require.NoError(t, errorOf(c.AWS.ConfigIn(t.Context(), "")))
 	require.Empty(t, a.Refused())
 	require.Error(t, errorOf(c.AWS.ReadSecret(t.Context(), aws.Secret{ID: "a"})))
 	assert.Equal(t, []string{proxy}, a.Refused(), "the API does use it")

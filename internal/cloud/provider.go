@@ -23,14 +23,12 @@ func ParseProvider(name string) (Provider, error) {
 	case AWS, GCP, None:
 		return provider, nil
 	case "auto", "":
-		return Detect(), nil
+		return detect(os.DirFS("/sys")), nil
 	}
 	return "", errors.New("the cloud must be auto, aws, gcp or none")
 }
 
-// Detect reads the provider from the firmware's DMI tables. It never uses the network.
-func Detect() Provider { return detect(os.DirFS("/sys")) }
-
+// detect reads the provider from the firmware's DMI tables. It never uses the network.
 func detect(sys fs.FS) Provider {
 	read := func(path string) string {
 		content, _ := fs.ReadFile(sys, path) // Any of them may be missing, or for root only.

@@ -30,7 +30,7 @@ func (c *Client) Addresses(ctx context.Context) ([]Address, error) {
 	}
 	out, err := ec2.NewFromConfig(cfg).DescribeAddresses(ctx, &ec2.DescribeAddressesInput{})
 	if err != nil {
-		return nil, c.Explain(err, "ec2:DescribeAddresses", cfg.Region)
+		return nil, c.explain(err, "ec2:DescribeAddresses", cfg.Region)
 	}
 	var addresses []Address
 	for _, found := range out.Addresses {
@@ -57,7 +57,7 @@ func (c *Client) TakeAddress(ctx context.Context, allocationID string) error {
 		return err
 	}
 	_, err = ec2.NewFromConfig(cfg).AssociateAddress(ctx, input)
-	if ErrorCode(err) == "Resource.AlreadyAssociated" {
+	if errorCode(err) == "Resource.AlreadyAssociated" {
 		return ErrAddressTaken
 	}
 	return c.explainSelf(err, "ec2:AssociateAddress", allocationID)

@@ -31,7 +31,7 @@ func (c *Client) Membership(ctx context.Context) (Membership, error) {
 	out, err := autoscaling.NewFromConfig(cfg).DescribeAutoScalingInstances(ctx,
 		&autoscaling.DescribeAutoScalingInstancesInput{InstanceIds: []string{instance}})
 	if err != nil || len(out.AutoScalingInstances) == 0 {
-		return Membership{}, c.Explain(err, "autoscaling:DescribeAutoScalingInstances", instance)
+		return Membership{}, c.explain(err, "autoscaling:DescribeAutoScalingInstances", instance)
 	}
 	found := out.AutoScalingInstances[0]
 	return Membership{Group: sdk.ToString(found.AutoScalingGroupName), State: sdk.ToString(found.LifecycleState)}, nil
@@ -65,7 +65,7 @@ func (c *Client) DescribeHook(ctx context.Context, hook Hook) (Hook, error) {
 	}
 	out, err := autoscaling.NewFromConfig(cfg).DescribeLifecycleHooks(ctx, &autoscaling.DescribeLifecycleHooksInput{AutoScalingGroupName: &hook.Group})
 	if err != nil {
-		return hook, c.Explain(err, "autoscaling:DescribeLifecycleHooks", hook.Group)
+		return hook, c.explain(err, "autoscaling:DescribeLifecycleHooks", hook.Group)
 	}
 	var names []string
 	for _, found := range out.LifecycleHooks {
@@ -102,8 +102,8 @@ func (c *Client) CompleteHook(ctx context.Context, hook Hook, result string) err
 
 func (c *Client) explainHook(err error, permission string, hook Hook) error {
 	// The code alone is that of every bad request.
-	if ErrorCode(err) == "ValidationError" && strings.Contains(strings.ToLower(err.Error()), "no active lifecycle action") {
+	if errorCode(err) == "ValidationError" && strings.Contains(strings.ToLower(err.Error()), "no active lifecycle action") {
 		return ErrNoAction
 	}
-	return c.Explain(err, permission, hook.String())
+	return c.explain(err, permission, hook.String())
 }

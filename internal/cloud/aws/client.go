@@ -1,7 +1,7 @@
 // Package aws calls AWS as the instance. Every method makes one attempt and marks its error.
 //
-// To add a call, make the service's client inside the method from Config, and pass its error to
-// Explain. Never keep a service client in a field or an interface: the linker would then keep
+// To add a call, make the service's client inside the method from ConfigIn, and pass its error to
+// explain. Never keep a service client in a field or an interface: the linker would then keep
 // every operation of that service, which for EC2 alone doubles the binary.
 package aws
 
@@ -49,10 +49,7 @@ func New(client *web.Client, onEC2 bool) *Client {
 	}
 }
 
-// Config returns the SDK's settings for the instance's own region, with credentials at hand.
-func (c *Client) Config(ctx context.Context) (sdk.Config, error) { return c.ConfigIn(ctx, "") }
-
-// ConfigIn is Config for another region. The empty region is the instance's own.
+// ConfigIn returns the SDK's settings for a region, with credentials at hand. The empty region is the instance's own.
 func (c *Client) ConfigIn(ctx context.Context, region string) (sdk.Config, error) {
 	cfg, err := c.config.Get(ctx, c.loadConfig)
 	if err != nil {

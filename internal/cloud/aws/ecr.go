@@ -38,7 +38,7 @@ func (c *Client) ECRCredentials(ctx context.Context, registryHost string) (user 
 		}
 	}).GetAuthorizationToken(ctx, &ecr.GetAuthorizationTokenInput{})
 	if err != nil {
-		return "", password, c.Explain(err, "ecr:GetAuthorizationToken", registryHost)
+		return "", password, c.explain(err, "ecr:GetAuthorizationToken", registryHost)
 	}
 	for _, data := range out.AuthorizationData {
 		login, err := base64.StdEncoding.DecodeString(sdk.ToString(data.AuthorizationToken))

@@ -35,10 +35,10 @@ func (r refusal) Error() string {
 	return code + ": " + message
 }
 
-// Explain turns an SDK error into one for a person, marked for the retry policy. The permission
+// explain turns an SDK error into one for a person, marked for the retry policy. The permission
 // is the call's IAM action, such as ssm:GetParameters. A denial is transient, since a role and its
-// policies may arrive after the instance. ErrorCode and web.StatusCode work on the result.
-func (c *Client) Explain(err error, permission, resource string) error {
+// policies may arrive after the instance. errorCode and web.StatusCode work on the result.
+func (c *Client) explain(err error, permission, resource string) error {
 	if err == nil {
 		return nil
 	}
@@ -81,8 +81,8 @@ func (c *Client) Explain(err error, permission, resource string) error {
 	return failed(cause) // The status carries the mark.
 }
 
-// ErrorCode returns AWS's name for the error, such as ParameterNotFound, or "".
-func ErrorCode(err error) string {
+// errorCode returns AWS's name for the error, such as ParameterNotFound, or "".
+func errorCode(err error) string {
 	if api, ok := errors.AsType[smithy.APIError](err); ok {
 		return api.ErrorCode()
 	}
@@ -94,12 +94,12 @@ func IsDenied(err error) bool {
 	if response := responseOf(err); response != nil && response.StatusCode == http.StatusForbidden {
 		return true
 	}
-	code := ErrorCode(err)
+	code := errorCode(err)
 	return strings.Contains(code, "AccessDenied") || code == "UnauthorizedOperation" || web.StatusCode(err) == http.StatusForbidden
 }
 
 func isThrottled(err error) bool {
-	_, throttled := sdkretry.DefaultThrottleErrorCodes[ErrorCode(err)]
+	_, throttled := sdkretry.DefaultThrottleErrorCodes[errorCode(err)]
 	return throttled
 }
 

@@ -23,8 +23,8 @@ func (c *Client) self(ctx context.Context) (cfg sdk.Config, instanceID string, e
 
 // explainSelf allows for EC2's API learning of a new instance later than the instance boots.
 func (c *Client) explainSelf(err error, permission, resource string) error {
-	explained := c.Explain(err, permission, resource)
-	if slices.Contains([]string{"InvalidInstanceID.NotFound", "InvalidInstanceID", "IncorrectInstanceState"}, ErrorCode(err)) {
+	explained := c.explain(err, permission, resource)
+	if slices.Contains([]string{"InvalidInstanceID.NotFound", "InvalidInstanceID", "IncorrectInstanceState"}, errorCode(err)) {
 		return retry.Transient(explained)
 	}
 	return explained
@@ -40,7 +40,7 @@ func (c *Client) InstanceTags(ctx context.Context) (map[string]string, error) {
 		Filters: []types.Filter{{Name: new("resource-id"), Values: []string{instance}}},
 	})
 	if err != nil {
-		return nil, c.Explain(err, "ec2:DescribeTags", instance)
+		return nil, c.explain(err, "ec2:DescribeTags", instance)
 	}
 	tags := map[string]string{}
 	for _, tag := range out.Tags {

@@ -30,10 +30,10 @@ func (c *Client) GetObject(ctx context.Context, u *url.URL, header http.Header) 
 	if u.Query().Get("version") != "" {
 		permission = "s3:GetObjectVersion"
 	}
-	if ErrorCode(err) == "AccessDenied" {
-		return nil, fmt.Errorf("%w. Without s3:ListBucket, S3 also says this of a missing object", c.Explain(err, permission, web.SafeURL(u)))
+	if errorCode(err) == "AccessDenied" {
+		return nil, fmt.Errorf("%w. Without s3:ListBucket, S3 also says this of a missing object", c.explain(err, permission, web.SafeURL(u)))
 	}
-	return response, c.Explain(err, permission, web.SafeURL(u))
+	return response, c.explain(err, permission, web.SafeURL(u))
 }
 
 func bucketRegion(err error) string {

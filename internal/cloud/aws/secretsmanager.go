@@ -28,7 +28,7 @@ func (c *Client) ReadSecret(ctx context.Context, secret Secret) ([]byte, error) 
 	case isSecretGone(err):
 		return nil, absent.Errorf("%s does not exist, or has no such version", resource)
 	case err != nil:
-		return nil, c.Explain(err, "secretsmanager:GetSecretValue", resource)
+		return nil, c.explain(err, "secretsmanager:GetSecretValue", resource)
 	case out.SecretString != nil:
 		return []byte(*out.SecretString), nil
 	case out.SecretBinary != nil:
@@ -49,11 +49,11 @@ func (c *Client) DeleteSecret(ctx context.Context, secret Secret) error {
 	if isSecretGone(err) {
 		return nil
 	}
-	return c.Explain(err, "secretsmanager:DeleteSecret", fmt.Sprintf("secret %s in %s", secret.ID, cfg.Region))
+	return c.explain(err, "secretsmanager:DeleteSecret", fmt.Sprintf("secret %s in %s", secret.ID, cfg.Region))
 }
 
 func isSecretGone(err error) bool {
-	code := ErrorCode(err)
+	code := errorCode(err)
 	// A pending deletion has no code of its own.
 	return code == "ResourceNotFoundException" || code == "InvalidRequestException" && strings.Contains(err.Error(), "delet")
 }

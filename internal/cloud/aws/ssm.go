@@ -25,11 +25,11 @@ func (c *Client) ReadParameter(ctx context.Context, parameter Parameter) ([]byte
 		return nil, fmt.Errorf("read parameter %s: %w", parameter.Name, err)
 	}
 	got := c.queueFor(cfg).read(ctx, parameter.Name)
-	switch code := ErrorCode(got.err); {
+	switch code := errorCode(got.err); {
 	case got.absent || code == "ParameterNotFound" || code == "ParameterVersionNotFound":
 		return nil, absent.Errorf("%s does not exist", describeParameter(cfg, parameter.Name))
 	case got.err != nil:
-		return nil, c.Explain(got.err, "ssm:GetParameters", describeParameter(cfg, parameter.Name))
+		return nil, c.explain(got.err, "ssm:GetParameters", describeParameter(cfg, parameter.Name))
 	}
 	return []byte(got.value), nil
 }
@@ -48,7 +48,7 @@ func (c *Client) WriteParameter(ctx context.Context, parameter Parameter, value 
 		in.Tier = types.ParameterTierIntelligentTiering
 	}
 	_, err = ssm.NewFromConfig(cfg).PutParameter(ctx, in)
-	return c.Explain(err, "ssm:PutParameter", describeParameter(cfg, parameter.Name))
+	return c.explain(err, "ssm:PutParameter", describeParameter(cfg, parameter.Name))
 }
 
 // DeleteParameter deletes a parameter, if it is there.
@@ -58,10 +58,10 @@ func (c *Client) DeleteParameter(ctx context.Context, parameter Parameter) error
 		return fmt.Errorf("delete parameter %s: %w", parameter.Name, err)
 	}
 	_, err = ssm.NewFromConfig(cfg).DeleteParameter(ctx, &ssm.DeleteParameterInput{Name: &parameter.Name})
-	if ErrorCode(err) == "ParameterNotFound" {
+	if errorCode(err) == "ParameterNotFound" {
 		return nil
 	}
-	return c.Explain(err, "ssm:DeleteParameter", describeParameter(cfg, parameter.Name))
+	return c.explain(err, "ssm:DeleteParameter", describeParameter(cfg, parameter.Name))
 }
 
 func describeParameter(cfg sdk.Config, name string) string {
@@ -79,7 +79,7 @@ type reading struct {
 // read one by one.
 func getParameters(ctx context.Context, cfg sdk.Config, names []string) map[string]reading {
 	out, err := ssm.NewFromConfig(cfg).GetParameters(ctx, &ssm.GetParametersInput{Names: names, WithDecryption: new(true)})
-	oneMayBeAtFault := IsDenied(err) || slices.Contains([]string{"ValidationException", "InvalidKeyId"}, ErrorCode(err))
+	oneMayBeAtFault := IsDenied(err) || slices.Contains([]string{"ValidationException", "InvalidKeyId"}, errorCode(err))
 	readings := map[string]reading{}
 	for _, name := range names {
 		var got reading

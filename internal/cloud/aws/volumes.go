@@ -38,7 +38,7 @@ func (c *Client) AttachedVolumes(ctx context.Context) ([]Volume, error) {
 		Filters: []types.Filter{{Name: new("attachment.instance-id"), Values: []string{identity.InstanceID}}},
 	})
 	if err != nil {
-		return nil, c.Explain(err, "ec2:DescribeVolumes", "the volumes of "+identity.InstanceID)
+		return nil, c.explain(err, "ec2:DescribeVolumes", "the volumes of "+identity.InstanceID)
 	}
 	var volumes []Volume
 	for _, found := range out.Volumes {
@@ -68,5 +68,5 @@ func (c *Client) UntagVolume(ctx context.Context, volumeID, key string) error {
 		return err
 	}
 	_, err = ec2.NewFromConfig(cfg).DeleteTags(ctx, &ec2.DeleteTagsInput{Resources: []string{volumeID}, Tags: []types.Tag{{Key: &key}}})
-	return c.Explain(err, "ec2:DeleteTags", volumeID)
+	return c.explain(err, "ec2:DeleteTags", volumeID)
 }

@@ -70,7 +70,7 @@ func (s *SecretManager) setDenied(name string, denied bool) {
 	s.denied[resourceName(name)] = denied
 }
 
-// Calls counts the calls of an operation: "access", "addVersion", "destroy" or "delete".
+// Calls counts the calls of an operation: "access", "addVersion" or "destroy".
 func (s *SecretManager) Calls(operation string) int {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -15,17 +15,14 @@ func (s *SecretManager) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	body, _ := io.ReadAll(r.Body)
-	out, err := s.call(r.Method, strings.TrimPrefix(r.URL.Path, "/v1/"), body)
+	out, err := s.call(strings.TrimPrefix(r.URL.Path, "/v1/"), body)
 	answer(w, out, err)
 }
 
 // call serves SECRET[/versions/VERSION][:OPERATION].
-func (s *SecretManager) call(method, path string, body []byte) (document, *apiError) {
+func (s *SecretManager) call(path string, body []byte) (document, *apiError) {
 	path, operation, _ := strings.Cut(path, ":")
 	name, version, _ := strings.Cut(resourceName(path), "/versions/")
-	if method == http.MethodDelete {
-		operation = "delete"
-	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.calls[operation]++
@@ -33,9 +30,6 @@ func (s *SecretManager) call(method, path string, body []byte) (document, *apiEr
 	switch {
 	case s.denied[name]:
 		return nil, permissionDenied(name)
-	case operation == "delete" && exists:
-		delete(s.secrets, name)
-		return document{}, nil
 	case operation == "addVersion" && exists:
 		return s.addVersion(name, body)
 	case len(versions) == 0:

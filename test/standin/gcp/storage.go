@@ -17,19 +17,18 @@ type object struct {
 	generation, crc32c, md5 string
 }
 
-// Storage serves objects by Cloud Storage's JSON API, and by the plain
-// /BUCKET/NAME of its XML API. Its address goes in STORAGE_EMULATOR_HOST.
+// Storage serves objects by the plain /BUCKET/NAME of Cloud Storage's XML API.
+// Its address goes in STORAGE_EMULATOR_HOST.
 type Storage struct {
 	mu         sync.Mutex
 	objects    map[string]object
 	denied     map[string]bool
-	requests   map[string]int
 	generation int
 }
 
 // NewStorage returns a store with no objects.
 func NewStorage() *Storage {
-	return &Storage{objects: map[string]object{}, denied: map[string]bool{}, requests: map[string]int{}}
+	return &Storage{objects: map[string]object{}, denied: map[string]bool{}}
 }
 
 // Set stores a new generation of an object; the old one is gone.
@@ -56,43 +55,21 @@ func (s *Storage) Deny(bucket, name string) {
 	s.denied[bucket+"/"+name] = true
 }
 
-// Requests counts the requests for an object, for its bytes and its metadata alike.
-func (s *Storage) Requests(bucket, name string) int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return s.requests[bucket+"/"+name]
-}
-
 func (s *Storage) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	key, isJSON := strings.CutPrefix(strings.TrimPrefix(r.URL.Path, "/download"), "/storage/v1/b/")
-	if isJSON {
-		key = strings.Replace(key, "/o/", "/", 1)
-	} else {
-		key = strings.TrimPrefix(r.URL.Path, "/")
-	}
+	key := strings.TrimPrefix(r.URL.Path, "/")
 	s.mu.Lock()
-	s.requests[key]++
 	object, found := s.objects[key]
 	denied := s.denied[key]
 	s.mu.Unlock()
 
-	query := r.URL.Query()
-	differs := func(generation string) bool { return generation != "" && generation != object.generation }
+	generation := r.URL.Query().Get("generation")
 	switch err := authenticate(r); {
 	case err != nil:
 		answer(w, nil, err)
 	case denied:
 		answer(w, nil, permissionDenied(key))
-	case !found || differs(query.Get("generation")):
+	case !found || generation != "" && generation != object.generation:
 		answer(w, nil, notFound("No such object: "+key))
-	case differs(query.Get("ifGenerationMatch")) || differs(r.Header.Get("X-Goog-If-Generation-Match")):
-		answer(w, nil, &apiError{http.StatusPreconditionFailed, "FAILED_PRECONDITION", "the generation does not match"})
-	case isJSON && query.Get("alt") != "media":
-		bucket, name, _ := strings.Cut(key, "/")
-		answer(w, document{
-			"kind": "storage#object", "bucket": bucket, "name": name, "size": strconv.Itoa(len(object.body)),
-			"generation": object.generation, "crc32c": object.crc32c, "md5Hash": object.md5,
-		}, nil)
 	default:
 		w.Header().Set("ETag", `"`+object.generation+`"`)
 		w.Header().Set("Content-Type", "application/octet-stream")
