@@ -3,6 +3,7 @@
 package archive
 
 import (
+	"archive/tar"
 	"bufio"
 	"bytes"
 	"context"
@@ -95,7 +96,11 @@ func (a Archive) open(ctx context.Context) (*stream, error) {
 func (s *stream) isTar() bool {
 	const magicAt = 257
 	head, _ := s.Peek(512) // The meter repeats an error, so the next read reports it.
-	return len(head) == 512 && bytes.HasPrefix(head[magicAt:], []byte("ustar"))
+	if len(head) == 512 && bytes.HasPrefix(head[magicAt:], []byte("ustar")) {
+		return true
+	}
+	_, err := tar.NewReader(bytes.NewReader(head)).Next() // The V7 format has only its header's checksum.
+	return err == nil
 }
 
 func (s *stream) close() {

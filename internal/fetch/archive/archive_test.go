@@ -7,6 +7,7 @@ import (
 	"compress/gzip"
 	"context"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"testing"
@@ -53,6 +54,16 @@ func TestEachCompressionIsKnownByItsContentAndMustBeWhole(t *testing.T) {
 			}
 		}
 	}
+}
+
+// Automake's make dist writes this format, which has no magic number.
+func TestAV7TarIsNotTakenForAPlainFile(t *testing.T) {
+	found := map[string]fs.FileMode{}
+	require.NoError(t, of(fixture(t, "v7.tar.gz")).Walk(t.Context(), func(entry Entry) error {
+		found[entry.Name] = entry.Mode
+		return nil
+	}))
+	assert.Equal(t, map[string]fs.FileMode{"d/": fs.ModeDir | 0o755, "d/a": 0o644}, found)
 }
 
 func TestADecoderGetsNoMoreMemoryThanTheLimit(t *testing.T) {
