@@ -85,7 +85,9 @@ func deleteFile(path string) error {
 
 func readAll(reader io.Reader, what string, limit int) ([]byte, error) {
 	content, err := io.ReadAll(io.LimitReader(reader, int64(limit)+1))
-	if err != nil {
+	if _, namesFile := errors.AsType[*fs.PathError](err); namesFile {
+		return nil, err
+	} else if err != nil {
 		return nil, fmt.Errorf("read %s: %w", what, err)
 	}
 	if len(content) > limit {

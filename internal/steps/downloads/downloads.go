@@ -2,9 +2,12 @@
 package downloads
 
 import (
+	"archive/zip"
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"time"
 
 	"github.com/docker/go-units"
@@ -14,6 +17,8 @@ import (
 	"bootagent/internal/fetch/digest"
 	"bootagent/internal/host/account"
 	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/retry"
+	"bootagent/internal/web"
 )
 
 const sectionName = "downloads"
@@ -71,9 +76,21 @@ func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
 		task.Defer(func() { j.download.Close(); s.job = nil })
 	}
 	if s.spec.Extract != nil {
-		return s.job.convergeTree(ctx)
+		return advise(s.job.convergeTree(ctx))
 	}
-	return s.job.convergeFile(ctx)
+	return advise(s.job.convergeFile(ctx))
+}
+
+// advise adds what to do to the failures that give only a status or a decoder's words.
+func advise(err error) error {
+	switch code := web.StatusCode(err); {
+	case retry.IsTransient(err):
+	case code == http.StatusUnauthorized, code == http.StatusForbidden, code == http.StatusNotFound:
+		return fmt.Errorf("%w; check the URL, and the right to read it", err)
+	case errors.Is(err, io.ErrUnexpectedEOF), errors.Is(err, zip.ErrFormat):
+		return fmt.Errorf("%w; the file is damaged at its source, so publish it again", err)
+	}
+	return err
 }
 
 func (s *step) begin(task *bootstrap.Task) (_ *job, err error) {

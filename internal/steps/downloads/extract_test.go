@@ -172,7 +172,7 @@ func TestABadArchiveIsRefusedAndChangesNothing(t *testing.T) {
 
 	r.fails(r.offer(zipOf(t, file("tool", "new"), file(`..\outside\file`, "x")))+toOpt, "leads out")
 	whole := gzipOf(tarOf(t, file("tool", "new"), file("big", string(noise(1, 100_000)))))
-	assert.Equal(t, 1, r.fails(r.offer(whole[:len(whole)/2])+toOpt, "unexpected EOF").Attempts)
+	assert.Equal(t, 1, r.fails(r.offer(whole[:len(whole)/2])+toOpt, "unexpected EOF", "damaged at its source").Attempts)
 	r.fails(r.offer(whole)+toOpt+", max_unpacked_size: 50KiB", "max_unpacked_size")
 	endless := append(gzipOf(tarOf(t, file("tool", "new"))), bytes.Repeat(gzipOf(make([]byte, 1<<20)), 2000)...)
 	r.fails(r.offer(endless)+toOpt, "unpacks to more than the limit")

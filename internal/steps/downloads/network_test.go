@@ -146,7 +146,7 @@ func TestAMirrorThatAskedForAPauseGetsIt(t *testing.T) {
 func TestWhenEveryMirrorFailsEachReasonIsGivenWithoutTheQuery(t *testing.T) {
 	r := newRig(t)
 	r.faults.Always(fault.Path("/b"), fault.Status(401))
-	report := r.fails(`url: ["$URL/a?token=hush", $URL/b], unverified: true`+toTool, "$URL/a: HTTP 404", "$URL/b: HTTP 401")
+	report := r.fails(`url: ["$URL/a?token=hush", $URL/b], unverified: true`+toTool, "$URL/a: HTTP 404", "$URL/b: HTTP 401", "check the URL")
 	assert.NotContains(t, report.Error, "hush")
 	assert.Equal(t, 1, report.Attempts)
 	assert.Empty(t, r.files())
