@@ -64,7 +64,9 @@ func (p *Prober) call(ctx context.Context, method string, url web.URL, insecure 
 	request.Close = true // A kept connection would hide a listener that is gone.
 	client := p.Web.Direct()
 	if insecure {
-		client.Transport = &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+		transport := &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true}}
+		defer transport.CloseIdleConnections() // Or a handshake with a hung server would outlive each probe.
+		client.Transport = transport
 	}
 	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	response, err := web.Do(client, request)
