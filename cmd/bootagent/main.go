@@ -12,7 +12,6 @@ import (
 	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
-	_ "bootagent/internal/heap"
 )
 
 const (

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"time"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/memory"
 	"bootagent/internal/retry"
 )
 
@@ -51,8 +51,7 @@ func (s *Service) keep(ctx context.Context, engine *bootstrap.Engine) {
 			s.Log.Error(err.Error())
 		}
 		notifyStatus(s.Monitor.Verdict().Report)
-		// An idle process collects rarely, and would keep the pass's buffers from the workloads.
-		debug.FreeOSMemory()
+		memory.Release()
 
 		switch {
 		case err == nil && settled && !hasWorkLeft(report):
