@@ -27,6 +27,9 @@ func (in *Installed) AwaitReady(ctx context.Context, spec service.Spec, prober *
 		return err
 	}
 	running := func(ctx context.Context) error {
+		if isUp, err := client.HasBeenUp(ctx, entry, settleTime); isUp || err != nil {
+			return err
+		}
 		status, err := client.Status(ctx, entry)
 		if err != nil {
 			return err

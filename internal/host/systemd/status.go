@@ -8,7 +8,6 @@ import (
 	"time"
 
 	manager "github.com/coreos/go-systemd/v22/dbus"
-	"golang.org/x/sys/unix"
 
 	"bootagent/internal/host/proc"
 )
@@ -98,7 +97,7 @@ func (c *Client) Status(ctx context.Context, unit string) (Status, error) {
 	}
 	status := Status{
 		Name: unit, Load: property[string](all, "LoadState"), FileState: property[string](all, "UnitFileState"),
-		Active: property[string](all, "ActiveState"), Sub: property[string](all, "SubState"),
+		Active: property[string](all, activeState), Sub: property[string](all, "SubState"),
 		Result: property[string](all, "Result"), Type: property[string](all, "Type"),
 		MainPID: int(property[uint32](all, "MainPID")), ExitCode: int(property[int32](all, "ExecMainStatus")),
 		Started:   time.Duration(property[uint64](all, "InactiveExitTimestampMonotonic")) * time.Microsecond,
@@ -109,9 +108,7 @@ func (c *Client) Status(ctx context.Context, unit string) (Status, error) {
 		conditionFailed: failed("Condition"), assertFailed: failed("Assert"),
 	}
 	status.Restarts = int(property[uint32](all, "NRestarts"))
-	if now := (unix.Timespec{}); status.IsActive() && unix.ClockGettime(unix.CLOCK_MONOTONIC, &now) == nil {
-		status.Uptime = time.Duration(now.Nano()) - time.Duration(property[uint64](all, "ActiveEnterTimestampMonotonic"))*time.Microsecond
-	}
+	status.Uptime = uptimeOf(all)
 	if job := property[[]any](all, "Job"); len(job) > 0 {
 		id, _ := job[0].(uint32)
 		status.Job = int(id)
@@ -123,15 +120,6 @@ func (c *Client) Status(ctx context.Context, unit string) (Status, error) {
 func property[T any](all map[string]any, name string) T {
 	value, _ := all[name].(T)
 	return value
-}
-
-// CheckActive returns nil if the unit is active, and otherwise says what it is. It suits a probe.
-func (c *Client) CheckActive(ctx context.Context, unit string) error {
-	status, err := c.Status(ctx, FullName(unit))
-	if err == nil && !status.IsActive() {
-		return fmt.Errorf("%s", status)
-	}
-	return err
 }
 
 // FullName adds .service to a name that has no unit type, as systemctl does.
