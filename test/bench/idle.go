@@ -2,20 +2,23 @@ package main
 
 import (
 	"fmt"
+	"net/http"
 	"time"
+
+	"bootagent/test/testhost"
 )
 
 const (
 	idleSettle = 5 * time.Second
-	// idleWindow holds a whole number of the agent's rounds of probes and polls.
-	idleWindow = 10 * time.Second
+	// idleWindow holds a whole number of the agent's rounds of probes and polls, and the collection that
+	// Go forces every two minutes, which maps much of the binary in again.
+	idleWindow = 150 * time.Second
 )
 
 // An idler is a service that has finished its boot. It watches the metadata service for notices.
 type idler struct {
 	workloadHost
-	name    string
-	results samples
+	name string
 }
 
 func measureIdle(l *lab, r *report) error {
@@ -31,34 +34,31 @@ func measureIdle(l *lab, r *report) error {
 			if _, err := full.bootAgent(); err != nil {
 				return err
 			}
-			return watchIdle(r, idler{bare, "with nothing to probe", samples{}}, idler{full, "probing three containers and a runner", samples{}})
+			return watchIdle(r, idler{bare, "with nothing to probe"}, idler{full, "probing three containers and a runner"})
 		})
 	})
 }
 
-func watchIdle(r *report, idlers ...idler) error {
+func watchIdle(r *report, idlers ...idler) (err error) {
 	time.Sleep(idleSettle)
-	for window := 0; window <= runs; window++ {
-		for _, i := range idlers {
-			now, err := i.usage()
-			if err != nil {
-				return err
-			}
-			if window > 0 {
-				i.results.add("memory", now.residentKiB*1024/mb)
-				i.results.add("own", now.anonymousKiB*1024/mb)
-				i.results.add("cpu", (now.cpuMicroseconds-i.results["total"][window-1])/1000)
-			}
-			i.results.add("total", now.cpuMicroseconds)
-		}
-		if window < runs {
-			time.Sleep(idleWindow)
+	before := make([]usage, len(idlers))
+	for n, i := range idlers {
+		// As a load balancer and a scraper would, so that their code counts.
+		i.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
+		i.WaitHTTP(testhost.HealthURL+"/metrics", http.StatusOK)
+		if before[n], err = i.usage(); err != nil {
+			return err
 		}
 	}
-	for _, i := range idlers {
-		cpu := i.results.median("cpu")
-		r.add("Idle memory, "+i.name, i.results.median("memory"), atMost(35, "%s MB"), "%.1f MB without the binary's own pages", i.results.median("own"))
-		r.add("Idle CPU, "+i.name, 100*cpu/float64(idleWindow.Milliseconds()), atMost(0.1, "%s%% of a core"), "%.1f ms in %.0f s", cpu, idleWindow.Seconds())
+	time.Sleep(idleWindow)
+	for n, i := range idlers {
+		after, err := i.usage()
+		if err != nil {
+			return err
+		}
+		cpu := (after.cpuMicroseconds - before[n].cpuMicroseconds) / 1000
+		r.add("Idle memory, "+i.name, after.residentKiB*1024/mb, atMost(35, "%s MB"), "%.1f MB without the binary's own pages", after.anonymousKiB*1024/mb)
+		r.add("Idle CPU, "+i.name, 100*cpu/float64(idleWindow.Milliseconds()), atMost(0.1, "%s%% of a core"), "%.0f ms in %.0f s", cpu, idleWindow.Seconds())
 	}
 	return nil
 }
