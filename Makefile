@@ -52,7 +52,7 @@ MOTO := $(CACHE)/tools/moto-5.1
 
 .PHONY: test-moto
 test-moto:
-	scripts/install-moto.sh $(MOTO)
+	scripts/install-conda-tools.sh $(MOTO) moto=5.1 python=3.12
 	MOTO_SERVER=$(MOTO)/bin/moto_server go test -tags=grpcnotrace,moto -count=1 ./test/moto
 
 NFPM_VERSION := v2.48.0
@@ -84,7 +84,7 @@ PACKAGING_TOOLS := $(CACHE)/tools/packaging
 DIST_ENV = BOOTAGENT_DIST=$(abspath $(DIST)) BOOTAGENT_BIN=$(abspath $(DIST))/bootagent-$(shell go env GOOS)-$(shell go env GOARCH)
 
 test-packaging: dist
-	scripts/install-packaging-tools.sh $(PACKAGING_TOOLS)
+	scripts/install-conda-tools.sh $(PACKAGING_TOOLS) terraform=1.15 packer=1.15 shellcheck=0.11
 	PATH="$(PACKAGING_TOOLS)/bin:$$PATH" $(DIST_ENV) go test -tags=grpcnotrace,packaging -count=1 -timeout 30m ./test/packaging
 
 test-vm: dist

@@ -40,6 +40,17 @@ func (v Variable) Validate() error {
 	return nil
 }
 
+// Pattern is a regular expression.
+type Pattern string
+
+// Validate checks the syntax.
+func (p Pattern) Validate() error {
+	if _, err := regexp.Compile(string(p)); err != nil {
+		return errors.New("must be a regular expression in RE2 syntax")
+	}
+	return nil
+}
+
 // Size is a number of bytes. Its units are binary however they are written, and empty text is zero.
 type Size int64
 

@@ -67,10 +67,8 @@ func (a API) Call(ctx context.Context, r Request, answer any) (Reply, error) {
 }
 
 func (a API) exchange(request *http.Request) (Reply, error) {
-	client := *a.HTTP
 	// A redirect would turn a POST into a GET, or carry a token to another host.
-	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	response, err := client.Do(request)
+	response, err := web.WithoutRedirects(a.HTTP).Do(request)
 	if err != nil {
 		return Reply{}, errors.Unwrap(err) // It repeats the URL.
 	}

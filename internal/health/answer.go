@@ -10,17 +10,6 @@ import (
 
 const longestLine = 1 << 20
 
-// Pattern is a regular expression for one line of an HTTP answer.
-type Pattern string
-
-// Validate checks the syntax.
-func (p Pattern) Validate() error {
-	if _, err := regexp.Compile(string(p)); err != nil {
-		return errors.New("must be a regular expression in RE2 syntax")
-	}
-	return nil
-}
-
 // checkAnswer goes line by line, since a page of metrics can be long. Its errors quote none of it.
 func (p Probe) checkAnswer(answer io.Reader) error {
 	if p.Matches == "" && p.NotMatches == "" {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"bootagent/internal/config"
 	"bootagent/internal/health"
 	"bootagent/internal/web"
 )
@@ -41,5 +42,5 @@ func TestAProbeCanReadTheAnswer(t *testing.T) {
 			assert.ErrorContains(t, err, fault, "%+v", probe)
 		}
 	}
-	assert.Error(t, health.Pattern("(").Validate())
+	assert.Error(t, config.Pattern("(").Validate())
 }

@@ -13,15 +13,15 @@ import (
 
 // Probe is one way to tell whether something works.
 type Probe struct {
-	HTTP       web.URL       `key:"http" doc:"A URL that must answer a GET with 2xx or 3xx. No proxy is used."`
-	TCP        Address       `key:"tcp" doc:"A host:port that must accept a connection."`
-	Unit       string        `key:"unit" doc:"A systemd unit that must be active."`
-	Container  string        `key:"container" doc:"A container that must run, and not fail its own health check."`
-	Mount      config.Path   `key:"mount" doc:"A path that must be a mount point."`
-	Insecure   bool          `key:"insecure" doc:"True accepts any certificate from an https URL."`
-	Matches    Pattern       `key:"matches" doc:"A regular expression that some line of the answer to http must match."`
-	NotMatches Pattern       `key:"not_matches" doc:"A regular expression that no line of the answer to http may match."`
-	Timeout    time.Duration `key:"timeout" default:"3s" doc:"How long one check may take."`
+	HTTP       web.URL        `key:"http" doc:"A URL that must answer a GET with 2xx or 3xx. No proxy is used."`
+	TCP        Address        `key:"tcp" doc:"A host:port that must accept a connection."`
+	Unit       string         `key:"unit" doc:"A systemd unit that must be active."`
+	Container  string         `key:"container" doc:"A container that must run, and not fail its own health check."`
+	Mount      config.Path    `key:"mount" doc:"A path that must be a mount point."`
+	Insecure   bool           `key:"insecure" doc:"True accepts any certificate from an https URL."`
+	Matches    config.Pattern `key:"matches" doc:"A regular expression that some line of the answer to http must match."`
+	NotMatches config.Pattern `key:"not_matches" doc:"A regular expression that no line of the answer to http may match."`
+	Timeout    time.Duration  `key:"timeout" default:"3s" doc:"How long one check may take."`
 }
 
 // Validate requires one kind of check.

@@ -68,8 +68,7 @@ func (p *Prober) call(ctx context.Context, method string, url web.URL, insecure 
 		defer transport.CloseIdleConnections() // Or a handshake with a hung server would outlive each probe.
 		client.Transport = transport
 	}
-	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	response, err := web.Do(client, request)
+	response, err := web.Do(web.WithoutRedirects(client), request)
 	if web.StatusCode(err)/100 == 3 {
 		return check(http.NoBody)
 	} else if err != nil {

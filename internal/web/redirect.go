@@ -33,6 +33,13 @@ func checkRedirect(next *http.Request, via []*http.Request) error {
 	return nil
 }
 
+// WithoutRedirects returns a client that takes a redirect for the answer.
+func WithoutRedirects(client *http.Client) *http.Client {
+	direct := *client
+	direct.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+	return &direct
+}
+
 // checkLocation goes before net/http's own check, whose error would quote a signed query.
 func checkLocation(response *http.Response) error {
 	if _, err := url.Parse(response.Header.Get("Location")); err != nil && response.StatusCode/100 == 3 {

@@ -75,11 +75,7 @@ func (c *Client) ConfigIn(ctx context.Context, region string) (sdk.Config, error
 }
 
 // signedClient follows no redirect: a signature holds for one host, and S3 names the right region in its redirect.
-func (c *Client) signedClient() *http.Client {
-	client := c.web.HTTP()
-	client.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
-	return client
-}
+func (c *Client) signedClient() *http.Client { return web.WithoutRedirects(c.web.HTTP()) }
 
 func (c *Client) loadConfig(ctx context.Context) (sdk.Config, error) {
 	cfg, err := config.LoadDefaultConfig(ctx,

@@ -41,9 +41,8 @@ func (c *Client) openSecret(ctx context.Context, secret Secret) (secretStore, er
 	if override := os.Getenv("CLOUDSDK_API_ENDPOINT_OVERRIDES_SECRETMANAGER"); override != "" {
 		endpoint = metadata.BaseURL(override)
 	}
-	httpClient := c.web.HTTP()
+	httpClient := web.WithoutRedirects(c.web.HTTP())
 	httpClient.Transport = bearer{token, httpClient.Transport}
-	httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
 	client, err := secretmanager.NewRESTClient(ctx, option.WithHTTPClient(httpClient), option.WithEndpoint(endpoint),
 		option.WithLogger(slog.New(slog.DiscardHandler))) // Its debug log prints payloads.
 	if err != nil {

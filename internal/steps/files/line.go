@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/config"
 	"bootagent/internal/host/atomicfile"
 	"bootagent/internal/secrets"
 )
@@ -48,7 +49,7 @@ func (s *step) convergeLine(task *bootstrap.Task) error {
 
 // withLine puts line in place of the first line that matches, drops the other matches, and appends
 // it if there was none. Every other byte stays.
-func withLine(content, line string, match pattern) string {
+func withLine(content, line string, match config.Pattern) string {
 	expression := regexp.MustCompile(string(match))
 	var out strings.Builder
 	found := false

@@ -4,7 +4,6 @@ package files
 import (
 	"errors"
 	"io/fs"
-	"regexp"
 	"strings"
 
 	"bootagent/internal/config"
@@ -21,7 +20,7 @@ type Spec struct {
 	Directory bool               `key:"directory" doc:"True makes a directory."`
 	Children  map[childName]File `key:"children" doc:"Makes a directory with these files, which change as one set."`
 	Line      secrets.Value      `key:"line" doc:"Ensures that the file has this line, and leaves its other lines alone."`
-	Match     pattern            `key:"match" doc:"A regular expression for the lines that line replaces."`
+	Match     config.Pattern     `key:"match" doc:"A regular expression for the lines that line replaces."`
 }
 
 // File is the content and attributes of one file.
@@ -106,15 +105,6 @@ type childName string
 func (n childName) Validate() error {
 	if n == "" || n == "." || strings.HasPrefix(string(n), "..") || strings.ContainsAny(string(n), "/\x00") {
 		return errors.New("must be a file name, with no / in it and no .. at its start")
-	}
-	return nil
-}
-
-type pattern string
-
-func (p pattern) Validate() error {
-	if _, err := regexp.Compile(string(p)); err != nil {
-		return errors.New("must be a regular expression in Go's syntax")
 	}
 	return nil
 }
