@@ -44,6 +44,9 @@ func (g *globals) serviceFlags(given *pflag.FlagSet) (flags []string, err error)
 		if name == "-" {
 			return nil, errors.New("the service cannot read its config from standard input; write it to " + agent.ConfigDir + "/config.yaml")
 		}
+		if err := source.CheckConfigName(name); err != nil {
+			return nil, err
+		}
 		if name != "user-data" && source.Ref(name).Scheme() == "" {
 			if name, err = filepath.Abs(name); err != nil {
 				return nil, err

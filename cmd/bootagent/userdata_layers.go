@@ -20,6 +20,9 @@ func (f userDataFlags) layers(ctx context.Context, g *globals, warnings io.Write
 	loader := g.offlineLoader()
 	var read []agent.Layer
 	for _, name := range g.configs {
+		if err := source.CheckConfigName(name); err != nil {
+			return nil, &agent.InputError{Err: err}
+		}
 		isLocal := slices.Contains([]string{"", "file", "env"}, source.Ref(name).Scheme())
 		if !isLocal {
 			layers = append(layers, userdata.Layer{Source: name})

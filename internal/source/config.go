@@ -18,11 +18,11 @@ const pinMark = "#sha256="
 // ReadConfig returns the config in a source, a plain path, "-" for stdin or "user-data", without
 // its wrappers. A name that ends in #sha256=DIGEST pins the bytes as they are stored.
 func (r *Reader) ReadConfig(ctx context.Context, name string, stdin io.Reader) ([]byte, error) {
-	name, pin, pinned := strings.Cut(name, pinMark)
-	if digest, err := hex.DecodeString(pin); pinned && (err != nil || len(digest) != sha256.Size) {
-		return nil, fmt.Errorf("%s: %s must be followed by 64 hex digits", ConfigName(name), pinMark)
+	if err := CheckConfigName(name); err != nil {
+		return nil, err
 	}
-	stored, err := r.readStored(ctx, name, pinned, stdin)
+	name, pin, pinned := strings.Cut(name, pinMark)
+	stored, err := r.readStored(ctx, name, stdin)
 	if err != nil {
 		return nil, err
 	}
@@ -41,6 +41,27 @@ func (r *Reader) ReadConfig(ctx context.Context, name string, stdin io.Reader) (
 	return config, nil
 }
 
+// CheckConfigName finds what is wrong with a name for ReadConfig, without reading it.
+func CheckConfigName(name string) error {
+	name, pin, pinned := strings.Cut(name, pinMark)
+	switch digest, err := hex.DecodeString(pin); {
+	case pinned && (err != nil || len(digest) != sha256.Size):
+		return fmt.Errorf("%s: %s must be followed by 64 hex digits", ConfigName(name), pinMark)
+	case Ref(name).Scheme() == "" && strings.Contains(name, "://"):
+		return errors.New("a config's URL must start with https://, s3:// or gs://")
+	case Ref(name).Scheme() == "":
+		return nil
+	}
+	at, err := Ref(name).parseAnyURL()
+	if err != nil {
+		return fmt.Errorf("the config's source: %w", err)
+	}
+	if at.isExposed() && !pinned {
+		return fmt.Errorf("anyone on the way could change %s; use https://, or pin it with %sDIGEST", ConfigName(name), pinMark)
+	}
+	return nil
+}
+
 // ConfigName is how messages name a config: without its pin, or a URL's password and query.
 func ConfigName(name string) string {
 	name, _, _ = strings.Cut(name, pinMark)
@@ -53,7 +74,7 @@ func ConfigName(name string) string {
 	return name
 }
 
-func (r *Reader) readStored(ctx context.Context, name string, pinned bool, stdin io.Reader) ([]byte, error) {
+func (r *Reader) readStored(ctx context.Context, name string, stdin io.Reader) ([]byte, error) {
 	switch {
 	case name == "-" && stdin == nil:
 		return nil, errors.New("there is no stdin to read the config from; name a file or another source")
@@ -61,17 +82,12 @@ func (r *Reader) readStored(ctx context.Context, name string, pinned bool, stdin
 		return readAll(stdin, "stdin", maxWrapped)
 	case name == "user-data":
 		return r.readUserData(ctx)
-	case Ref(name).Scheme() == "" && strings.Contains(name, "://"):
-		return nil, errors.New("a config's URL must start with https://, s3:// or gs://")
 	case Ref(name).Scheme() == "":
 		return readFile(name, maxWrapped)
 	}
 	at, err := Ref(name).parseAnyURL()
 	if err != nil {
-		return nil, fmt.Errorf("the config's source: %w", err)
-	}
-	if at.isExposed() && !pinned {
-		return nil, fmt.Errorf("anyone on the way could change %s; use https://, or pin it with %sDIGEST", ConfigName(name), pinMark)
+		return nil, err
 	}
 	return r.read(ctx, at, maxWrapped)
 }

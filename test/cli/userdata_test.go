@@ -39,7 +39,9 @@ func TestUserDataRefusesBadInput(t *testing.T) {
 	for args, want := range map[string]string{
 		"":                           "--url with --checksums",
 		"--baked --gzip --cloud gcp": "add --base64",
-		"--baked bad.yaml":           "bad.yaml:1:1: unknown section",
+		"--baked --no-validate ssm:": "the config's source",
+		"--baked --no-validate ssm:/app#sha256=abc":                 "64 hex digits",
+		"--baked bad.yaml":                                          "bad.yaml:1:1: unknown section",
 		"--checksums SHA256SUMS --url https://one.test/b":           "put {arch} in --url",
 		"--checksums SHA256SUMS --url s3://bucket/{arch}":           "https:// address",
 		"--checksums SHA256SUMS --url https://a.test/{ARCH}/{arch}": "no braces but {arch}",
