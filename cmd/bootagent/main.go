@@ -12,6 +12,7 @@ import (
 	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
+	"bootagent/internal/host/proc"
 )
 
 const (
@@ -24,6 +25,7 @@ var errReported = errors.New("reported")
 
 func main() {
 	serveAsEntrypoint()
+	proc.AbortOnCrash()
 	// The modes of what the agent makes must not depend on who started it.
 	syscall.Umask(0o022)
 	os.Exit(run())

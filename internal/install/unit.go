@@ -23,12 +23,7 @@ func Unit(command []string, stateDir string) ([]byte, error) {
 	file.Service.Add("ExecReload", systemd.Raw("kill -HUP $MAINPID"))
 	file.Service.Add("Restart", systemd.Raw("on-failure"))
 	file.Service.Add("RestartSec", systemd.Duration(2*time.Second))
-	// A bad config, status 2, is not worth a restart. Go gives a panic and the watchdog's signal the
-	// same status, unless it is told to abort.
-	file.Service.Add("RestartPreventExitStatus", systemd.Raw("2"))
-	file.Service.Add("Environment", systemd.Raw("GOTRACEBACK=crash"))
-	// A core dump would hold the secrets. At a limit of 1, unlike 0, the kernel does not pipe one to a collector either.
-	file.Service.Add("LimitCORE", systemd.Raw("1:infinity"))
+	file.Service.Add("RestartPreventExitStatus", systemd.Raw("2")) // A bad config.
 	file.Service.Add("WatchdogSec", systemd.Duration(2*time.Minute))
 	file.Service.Add("KillMode", systemd.Raw("mixed"))
 	// systemd forces a power-off after 30 minutes.

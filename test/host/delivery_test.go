@@ -186,7 +186,6 @@ func TestTheServiceComesBackAfterACrashButNotAfterABadConfig(t *testing.T) {
 	h.Configure(deliveryConfig("one"))
 	h.StartService()
 	h.WaitState("ready")
-	assert.Regexp(t, `Max core file size +1 `, h.ReadFile("/proc/"+h.Show("bootagent", "MainPID")+"/limits"))
 
 	// The watchdog's signal. Go ends on it as it does on a panic.
 	h.MustRun("kill", "-ABRT", h.Show("bootagent", "MainPID"))
