@@ -4,10 +4,7 @@ package agent
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -67,8 +64,8 @@ func (a *Agent) apply(ctx context.Context, config loaded, options ApplyOptions) 
 	if earlier, err := ReadStatus(a.Run.Dir()); err == nil && len(options.Only) > 0 && earlier.State != bootstrap.Draining {
 		engine.Carry(earlier.Report)
 	}
-	err = a.converge(ctx, engine, bootstrap.Pass{Only: options.Only}, options.Prune)
-	a.logOutcome(engine.Report(), err, len(options.Only) > 0)
+	pruned, err := a.converge(ctx, engine, bootstrap.Pass{Only: options.Only}, options.Prune)
+	outcome{report: engine.Report(), err: err, pruned: pruned, isPartial: len(options.Only) > 0}.log(a.Log)
 	return err
 }
 
@@ -108,54 +105,15 @@ func (a *Agent) newEngine(graph *bootstrap.Graph, dryRun bool) (*bootstrap.Engin
 }
 
 // converge makes one pass, with the status file following it. The caller holds the lock.
-func (a *Agent) converge(ctx context.Context, engine *bootstrap.Engine, pass bootstrap.Pass, prune bool) error {
+func (a *Agent) converge(ctx context.Context, engine *bootstrap.Engine, pass bootstrap.Pass, prune bool) (pruned []bootstrap.Change, _ error) {
 	defer a.publishStatus(engine)()
 	if err := engine.Converge(ctx, pass); err != nil || !prune {
-		return err
+		return nil, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, pruneTimeout)
 	defer cancel()
-	_, err := engine.Prune(ctx)
-	return err
+	return engine.Prune(ctx)
 }
 
 // pruneTimeout leaves a runner that the config no longer names time to finish its job.
 const pruneTimeout = time.Hour
-
-func (a *Agent) logOutcome(report bootstrap.Report, err error, partial bool) {
-	var failed []string
-	changed, blocked := 0, 0
-	for _, step := range report.Steps {
-		switch {
-		case step.State == bootstrap.Failed && !step.Optional:
-			failed = append(failed, step.ID)
-		case step.State == bootstrap.Blocked && !step.Optional:
-			blocked++
-		case step.Changed:
-			changed++
-		}
-	}
-	took := time.Since(report.StartedAt).Round(time.Millisecond)
-	switch {
-	case err == nil && partial:
-		a.Log.Info(fmt.Sprintf("done in %s", took), "event", "done")
-	case err == nil:
-		a.Log.Info(fmt.Sprintf("ready after %s; %s changed", took, steps(changed)), "event", "ready")
-	case errors.Is(err, bootstrap.ErrStepFailed) && report.State == bootstrap.Ready:
-		a.Log.Warn("still ready, but some steps could not be checked again; see bootagent status", "event", "refresh_failed")
-	case errors.Is(err, bootstrap.ErrStepFailed) && len(failed) == 0:
-		a.Log.Error(fmt.Sprintf("not ready: %s blocked; see bootagent status", steps(blocked)), "event", "failed")
-	case errors.Is(err, bootstrap.ErrStepFailed):
-		a.Log.Error(fmt.Sprintf("not ready: %s failed, %s blocked; see bootagent status", strings.Join(failed, ", "), steps(blocked)), "event", "failed")
-	}
-}
-
-func steps(count int) string {
-	switch count {
-	case 0:
-		return "nothing"
-	case 1:
-		return "1 step"
-	}
-	return fmt.Sprintf("%d steps", count)
-}

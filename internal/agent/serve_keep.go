@@ -37,14 +37,14 @@ func (s *Service) keep(ctx context.Context, engine *bootstrap.Engine) {
 	var pass bootstrap.Pass
 	var retryAt time.Time
 	for settled := false; ; {
-		err := s.lockedPass(ctx, engine, pass, !settled && !pass.NoRetry)
+		pruned, err := s.lockedPass(ctx, engine, pass, !settled && !pass.NoRetry)
 		if ctx.Err() != nil {
 			return
 		}
 		s.Lifecycle.Follow(engine)
 		report := engine.Report()
 		if !settled && !pass.NoRetry {
-			s.logOutcome(report, err, false)
+			outcome{report: report, err: err, pruned: pruned}.log(s.Log)
 			settled = err == nil
 		}
 		if err != nil && !errors.Is(err, bootstrap.ErrStepFailed) {
@@ -98,11 +98,11 @@ func alarm(at time.Time) <-chan time.Time {
 
 func isDue(at time.Time) bool { return !at.IsZero() && !time.Now().Before(at) }
 
-func (s *Service) lockedPass(ctx context.Context, engine *bootstrap.Engine, pass bootstrap.Pass, prune bool) error {
+func (s *Service) lockedPass(ctx context.Context, engine *bootstrap.Engine, pass bootstrap.Pass, prune bool) (pruned []bootstrap.Change, _ error) {
 	engine.Prepare()
 	unlock, err := s.lock(ctx)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer unlock()
 	return s.converge(ctx, engine, pass, prune)

@@ -100,7 +100,7 @@ containers:
 	h.configure("")
 	h.MustApply()
 	assert.Contains(t, h.names(), "renamed", "apply prunes only when asked")
-	h.MustApply("--prune")
+	assert.Regexp(t, `ready after .*; removed what the config no longer names`, h.Apply("--prune").Stderr)
 	assert.Equal(t, []string{"theirs"}, h.names())
 	assert.Len(t, strings.Fields(h.MustRun("docker", "volume", "ls", "--quiet")), 2, "no volume is removed, and none is left over")
 }
