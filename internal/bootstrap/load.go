@@ -61,7 +61,7 @@ func (l *loader) addSection(entry config.Entry) {
 	switch {
 	case entry.Key == "version", strings.HasPrefix(entry.Key, "x-"): // x- keys are a home for anchors.
 	case section == nil || section.Facts != nil:
-		l.faults.Addf(entry.At, "%s", config.Unknown("section", entry.Key, l.sectionNames(func(s Section) bool { return s.Facts == nil }, "version")))
+		l.faults.Addf(entry.At, "%s", l.unknownSection(entry.Key))
 	case section.Single:
 		l.addWithCompanion(section, "", entry.At, entry.Value)
 	case entry.Value.Kind != config.Map && entry.Value.Kind != config.Null:

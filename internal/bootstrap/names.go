@@ -1,6 +1,7 @@
 package bootstrap
 
 import (
+	"fmt"
 	"slices"
 	"strings"
 
@@ -75,6 +76,13 @@ func (l *loader) resolveNames(n *node) {
 			l.faults.Addf(n.entry.Get("after").At, "%s.after: %s", n.path, l.unknownStep(string(id)))
 		}
 	}
+}
+
+func (g *Graph) unknownSection(name string) string {
+	if meant := g.sectionNames(func(s Section) bool { return slices.Contains(s.CalledElsewhere, name) }); len(meant) > 0 {
+		return fmt.Sprintf("unknown section %q; here that goes under %s", name, strings.Join(meant, " or "))
+	}
+	return config.Unknown("section", name, g.sectionNames(func(s Section) bool { return s.Facts == nil }, "version"))
 }
 
 func (g *Graph) unknownStep(id string) string {

@@ -16,6 +16,8 @@ type Section struct {
 	Name string
 	// Doc is a sentence for the reference and the schema.
 	Doc string
+	// CalledElsewhere are the names that Compose and cloud-init have for it, so that an error can point here.
+	CalledElsewhere []string
 	// Timeout replaces DefaultTimeout.
 	Timeout time.Duration
 

@@ -35,6 +35,15 @@ func TestTheLocalExample(t *testing.T) {
 	assert.Equal(t, "ready", s.status().State)
 }
 
+func TestASectionOfAnotherFormatIsPointedToOurs(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\nservices: {}\nruncmd: []\n")
+	faults := s.run("validate").stderr
+	assert.Contains(t, faults, `:2:1: unknown section "services"; here that goes under units or containers`)
+	assert.Contains(t, faults, `:3:1: unknown section "runcmd"; here that goes under commands`)
+}
+
 func TestLayersOnlyAndJSONLogs(t *testing.T) {
 	t.Parallel()
 	s := newSandbox(t)

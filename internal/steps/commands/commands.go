@@ -33,8 +33,9 @@ type Machine struct {
 // Section returns the commands section.
 func Section(machine Machine) bootstrap.Section {
 	return bootstrap.Define(bootstrap.Section{
-		Name: "commands",
-		Doc:  "Programs to run once in each boot or once on each VM, with no shell in between.",
+		Name:            "commands",
+		Doc:             "Programs to run once in each boot or once on each VM, with no shell in between.",
+		CalledElsewhere: []string{"runcmd", "bootcmd"},
 	}, func(name string, spec Spec) bootstrap.Step { return &step{Spec: spec, machine: machine, name: name} })
 }
 

@@ -32,12 +32,13 @@ func Section(machine Machine) bootstrap.Section {
 	images := bootstrap.Define(bootstrap.Section{Name: "images", Timeout: pullTimeout},
 		func(_ string, spec ImageSpec) bootstrap.Step { return &imageStep{ImageSpec: spec, Machine: machine} })
 	return bootstrap.Define(bootstrap.Section{
-		Name:      sectionName,
-		Doc:       "Docker containers, with Compose's keys. Each image is pulled by a step of its own, images.NAME.",
-		Companion: &images,
-		Prune:     machine.prune,
-		Leftovers: machine.leftovers,
-		Clean:     machine.clean,
+		Name:            sectionName,
+		Doc:             "Docker containers, with Compose's keys. Each image is pulled by a step of its own, images.NAME.",
+		CalledElsewhere: []string{"services"},
+		Companion:       &images,
+		Prune:           machine.prune,
+		Leftovers:       machine.leftovers,
+		Clean:           machine.clean,
 	}, func(entry string, spec Spec) bootstrap.Step { return &step{Spec: spec, Machine: machine, entry: entry} })
 }
 

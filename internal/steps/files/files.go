@@ -19,8 +19,9 @@ const concurrentWrites = 16
 func Section() bootstrap.Section {
 	shared := &shared{writers: semaphore.NewWeighted(concurrentWrites)}
 	return bootstrap.Define(bootstrap.Section{
-		Name: "files",
-		Doc:  "Files, links and directories. Each is written beside its target and renamed into place.",
+		Name:            "files",
+		Doc:             "Files, links and directories. Each is written beside its target and renamed into place.",
+		CalledElsewhere: []string{"write_files"},
 	}, func(_ string, spec Spec) bootstrap.Step { return &step{Spec: spec, shared: shared} })
 }
 

@@ -17,11 +17,12 @@ func Section(client *web.Client, root string) bootstrap.Section {
 	proxy := bootstrap.Define(bootstrap.Section{Name: "network.proxy", Single: true},
 		func(_ string, spec ProxySpec) bootstrap.Step { return &proxyStep{ProxySpec: spec, client: client} })
 	return bootstrap.Define(bootstrap.Section{
-		Name:      "network",
-		Doc:       "A proxy and private CAs, for the agent, the system's trust store, Docker and all that the agent starts.",
-		Single:    true,
-		Companion: &proxy,
-		Absent:    func() { client.SetRoute(web.Route{}) },
+		Name:            "network",
+		Doc:             "A proxy and private CAs, for the agent, the system's trust store, Docker and all that the agent starts.",
+		CalledElsewhere: []string{"ca_certs"},
+		Single:          true,
+		Companion:       &proxy,
+		Absent:          func() { client.SetRoute(web.Route{}) },
 		Prune: func(ctx context.Context, task *bootstrap.Task, _ []string) error {
 			if client.CABundle() != "" {
 				return nil

@@ -20,8 +20,9 @@ const sectionName = "units"
 // Section returns the units section.
 func Section(client *systemd.Client, prober *health.Prober, web *web.Client) bootstrap.Section {
 	return bootstrap.Define(bootstrap.Section{
-		Name: sectionName,
-		Doc:  "systemd services and timers, and drop-ins for, starts of and masks on units that others own.",
+		Name:            sectionName,
+		Doc:             "systemd services and timers, and drop-ins for, starts of and masks on units that others own.",
+		CalledElsewhere: []string{"services"},
 		Prune: func(ctx context.Context, task *bootstrap.Task, keep []string) error {
 			return prune(ctx, client, task, keep)
 		},
