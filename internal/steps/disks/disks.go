@@ -16,9 +16,12 @@ import (
 
 // Section defines the disks section.
 func Section(devices blockdev.Finder, ebs EBS) bootstrap.Section {
-	section := bootstrap.Section{Name: "disks", Doc: "Disks to find, format if they are blank, and mount; also swap and tmpfs."}
-	section.ImageRecords = []string{formattedVolumes} // They only ever stand in the way of a format.
-	return bootstrap.Define(section, func(name string, spec Spec) bootstrap.Step {
+	return bootstrap.Define(bootstrap.Section{
+		Name:            "disks",
+		Doc:             "Disks to find, format if they are blank, and mount; also swap and tmpfs.",
+		CalledElsewhere: []string{"mounts", "fs_setup", "disk_setup"},
+		ImageRecords:    []string{formattedVolumes}, // They only ever stand in the way of a format.
+	}, func(name string, spec Spec) bootstrap.Step {
 		return &Step{name: name, spec: spec, devices: devices, ebs: ebs}
 	})
 }
