@@ -36,9 +36,6 @@ func Install(ctx context.Context, log *slog.Logger, manager *systemd.Client, opt
 	if err != nil {
 		return err
 	}
-	if err := manager.Enable(ctx, systemd.AgentUnit); err != nil {
-		return err
-	}
 	if options.NoStart {
 		log.Info("enabled " + systemd.AgentUnit + " for the next boot")
 		return nil

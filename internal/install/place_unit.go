@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"log/slog"
 	"os"
+	"path/filepath"
 	"slices"
 
 	"bootagent/internal/host/atomicfile"
@@ -32,30 +33,44 @@ func checkUnitIsOurs() error {
 // placeUnit never shadows the package's unit, which an upgrade must be able to change. Where there is
 // one, a drop-in holds what differs from it.
 func placeUnit(ctx context.Context, log *slog.Logger, manager *systemd.Client, command []string, stateDir string) (changed bool, err error) {
-	unitPath := systemd.UnitPath(systemd.AgentUnit)
+	ownPath := systemd.UnitPath(systemd.AgentUnit)
+	unitPath, written := packagedUnitPath, []string{}
 	var unit, dropIn []byte
 	if _, statErr := os.Stat(packagedUnitPath); statErr != nil {
+		unitPath, written = ownPath, []string{ownPath}
 		unit, err = Unit(command, stateDir)
 	} else if !slices.Equal(command, packagedCommand()) {
+		written = []string{dropInPath()}
 		dropIn, err = override(command, stateDir)
-	}
-	if _, statErr := os.Lstat(unitPath); err == nil && unit == nil && statErr == nil {
-		err = manager.Disable(ctx, systemd.AgentUnit) // Its links lead to the file that is about to go.
 	}
 	if err != nil {
 		return false, err
 	}
 	newDropIn, dropInErr := placeOrRemove(log, dropInPath(), dropIn)
-	newUnit, unitErr := placeOrRemove(log, unitPath, unit)
-	if err := errors.Join(dropInErr, unitErr); err != nil {
+	newUnit, unitErr := placeOrRemove(log, ownPath, unit)
+	if err := errors.Join(dropInErr, unitErr, enable(unitPath)); err != nil {
 		return false, err
 	}
-	// systemd also knows of a write that a crash cut off from its reload.
-	isStale, err := manager.NeedsReload(ctx, systemd.AgentUnit)
-	if changed = newUnit || newDropIn || isStale; changed && err == nil {
+	// systemd reads a unit that it has not seen without a reload, and knows of a write that a crash cut off from one.
+	isStale, err := manager.NeedsReload(ctx, systemd.AgentUnit, written...)
+	if isStale {
 		err = manager.DaemonReload(ctx)
 	}
-	return changed, err
+	return newUnit || newDropIn || isStale, err
+}
+
+// enable makes the link that systemctl enable would. Asking systemd for it takes a daemon-reload,
+// which the whole boot would wait for.
+func enable(unitPath string) error {
+	link := filepath.Join(systemd.UnitPath(wantedBy)+".wants", systemd.AgentUnit)
+	if _, err := os.Stat(link); err == nil {
+		return nil
+	}
+	_ = os.Remove(link) // It may lead to a unit file that is gone.
+	if err := errors.Join(atomicfile.MkdirAll(filepath.Dir(link)), os.Symlink(unitPath, link), atomicfile.SyncDir(filepath.Dir(link))); err != nil {
+		return fmt.Errorf("enable %s: %w", systemd.AgentUnit, err)
+	}
+	return nil
 }
 
 func placeOrRemove(log *slog.Logger, path string, content []byte) (changed bool, _ error) {

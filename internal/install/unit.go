@@ -6,6 +6,8 @@ import (
 	"bootagent/internal/host/systemd"
 )
 
+const wantedBy = "multi-user.target"
+
 // Unit renders bootagent.service for a command line.
 func Unit(command []string, stateDir string) ([]byte, error) {
 	var file systemd.File
@@ -29,7 +31,7 @@ func Unit(command []string, stateDir string) ([]byte, error) {
 	// systemd forces a power-off after 30 minutes.
 	file.Service.Add("TimeoutStopSec", systemd.Duration(30*time.Minute))
 
-	file.Install.Add("WantedBy", systemd.Raw("multi-user.target"))
+	file.Install.Add("WantedBy", systemd.Raw(wantedBy))
 	return file.Render()
 }
 

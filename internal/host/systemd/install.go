@@ -51,41 +51,26 @@ func (c *Client) DaemonReload(ctx context.Context) error {
 	return c.call(ctx, "reload systemd", func(ctx context.Context, conn *manager.Conn) error { return conn.ReloadContext(ctx) })
 }
 
-// Enable has a unit start at boot, as its [Install] section says.
-func (c *Client) Enable(ctx context.Context, unit string) error {
-	return c.relink(ctx, "enable "+unit, func(ctx context.Context, conn *manager.Conn) (int, error) {
-		_, changes, err := conn.EnableUnitFilesContext(ctx, []string{unit}, false, false)
-		return len(changes), err
-	})
-}
-
-// Disable undoes Enable.
-func (c *Client) Disable(ctx context.Context, unit string) error {
-	return c.relink(ctx, "disable "+unit, func(ctx context.Context, conn *manager.Conn) (int, error) {
-		changes, err := conn.DisableUnitFilesContext(ctx, []string{unit}, false)
-		return len(changes), err
-	})
-}
-
 // Mask makes a unit impossible to start. It does not stop it, and never replaces a unit file.
 func (c *Client) Mask(ctx context.Context, unit string) error {
-	return c.relink(ctx, "mask "+unit, func(ctx context.Context, conn *manager.Conn) (int, error) {
+	return c.relink(ctx, "mask "+unit, func(ctx context.Context, conn *manager.Conn) error {
 		_, err := conn.MaskUnitFilesContext(ctx, []string{unit}, false, false)
-		return 1, err // Reload even if the link was there: systemd may not have seen it.
+		return err
 	})
 }
 
 // Unmask undoes Mask.
 func (c *Client) Unmask(ctx context.Context, unit string) error {
-	return c.relink(ctx, "unmask "+unit, func(ctx context.Context, conn *manager.Conn) (int, error) {
+	return c.relink(ctx, "unmask "+unit, func(ctx context.Context, conn *manager.Conn) error {
 		_, err := conn.UnmaskUnitFilesContext(ctx, []string{unit}, false)
-		return 1, err
+		return err
 	})
 }
 
-func (c *Client) relink(ctx context.Context, what string, change func(context.Context, *manager.Conn) (int, error)) error {
+// relink reloads even if the link was as wanted: systemd may not have seen it.
+func (c *Client) relink(ctx context.Context, what string, change func(context.Context, *manager.Conn) error) error {
 	return c.call(ctx, what, func(ctx context.Context, conn *manager.Conn) error {
-		if changes, err := change(ctx, conn); err != nil || changes == 0 {
+		if err := change(ctx, conn); err != nil {
 			return err
 		}
 		return conn.ReloadContext(ctx)
