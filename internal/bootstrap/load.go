@@ -1,11 +1,11 @@
 package bootstrap
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 // ConfigVersion is the config format that this release reads.
@@ -74,16 +74,16 @@ func (l *loader) addSection(entry config.Entry) {
 }
 
 var (
-	valueName = regexp.MustCompile(`^[A-Za-z_]\w{0,62}$`)
-	stepName  = regexp.MustCompile(`^[A-Za-z0-9_][\w.-]{0,62}$`)
+	valueName = lazyregexp.New(`^[A-Za-z_]\w{0,62}$`)
+	stepName  = lazyregexp.New(`^[A-Za-z0-9_][\w.-]{0,62}$`)
 )
 
 func (l *loader) addEntry(section *Section, entry config.Entry) {
-	if section.Values && !valueName.MatchString(entry.Key) {
+	if section.Values && !valueName().MatchString(entry.Key) {
 		l.faults.Addf(entry.At, "%s: a name here is used in templates, so it takes up to 63 letters, digits and _, and no digit first", section.Name)
 		return
 	}
-	if !stepName.MatchString(entry.Key) {
+	if !stepName().MatchString(entry.Key) {
 		l.faults.Addf(entry.At, "%s: a name takes up to 63 letters, digits, _ . and -, and no . or - first", section.Name)
 		return
 	}

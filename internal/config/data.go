@@ -2,10 +2,10 @@ package config
 
 import (
 	"maps"
-	"regexp"
 	"slices"
 	"strconv"
 
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/secrets"
 )
 
@@ -37,8 +37,8 @@ func (d Data) Typed(isText func(keys []string) bool) any {
 
 // Numbers with a leading zero or an exponent stay text: they are more often ids and hashes.
 var (
-	integerSyntax = regexp.MustCompile(`^-?(0|[1-9][0-9]*)$`)
-	decimalSyntax = regexp.MustCompile(`^-?(0|[1-9][0-9]*)\.[0-9]+$`)
+	integerSyntax = lazyregexp.New(`^-?(0|[1-9][0-9]*)$`)
+	decimalSyntax = lazyregexp.New(`^-?(0|[1-9][0-9]*)\.[0-9]+$`)
 )
 
 func valueOf(n *Node, keys []string, isText func([]string) bool) any {
@@ -62,10 +62,10 @@ func valueOf(n *Node, keys []string, isText func([]string) bool) any {
 	if truth, ok := parseBool(n.Text); ok {
 		return truth
 	}
-	if number, err := strconv.ParseInt(n.Text, 10, 64); err == nil && integerSyntax.MatchString(n.Text) {
+	if number, err := strconv.ParseInt(n.Text, 10, 64); err == nil && integerSyntax().MatchString(n.Text) {
 		return number
 	}
-	if number, err := strconv.ParseFloat(n.Text, 64); err == nil && decimalSyntax.MatchString(n.Text) && n.Text == strconv.FormatFloat(number, 'f', -1, 64) {
+	if number, err := strconv.ParseFloat(n.Text, 64); err == nil && decimalSyntax().MatchString(n.Text) && n.Text == strconv.FormatFloat(number, 'f', -1, 64) {
 		return number
 	}
 	return n.Text

@@ -4,11 +4,12 @@ import (
 	"bytes"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"unicode/utf16"
+
+	"bootagent/internal/lazyregexp"
 )
 
-var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\.`)
+var jsonEscape = lazyregexp.New(`\\u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|\\.`)
 
 // jsonAsYAML rewrites the corners of JSON that YAML lacks: tabs as white space, \/ and surrogate pairs.
 func jsonAsYAML(content []byte) []byte {
@@ -16,7 +17,7 @@ func jsonAsYAML(content []byte) []byte {
 		return content
 	}
 	content = bytes.ReplaceAll(content, []byte("\t"), []byte(" "))
-	return jsonEscape.ReplaceAllFunc(content, func(escape []byte) []byte {
+	return jsonEscape().ReplaceAllFunc(content, func(escape []byte) []byte {
 		var high, low rune
 		if _, err := fmt.Sscanf(string(escape), `\u%4x\u%4x`, &high, &low); err == nil {
 			return fmt.Appendf(nil, `\U%08X`, utf16.DecodeRune(high, low))

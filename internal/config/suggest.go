@@ -2,15 +2,16 @@ package config
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // wordLike tells a mistyped name from a token that landed where a name belongs.
-var wordLike = regexp.MustCompile(`^(?i)([a-z]{1,18}[0-9]{0,3}([ ._/-]|$)){1,5}$`)
+var wordLike = lazyregexp.New(`^(?i)([a-z]{1,18}[0-9]{0,3}([ ._/-]|$)){1,5}$`)
 
 // Unknown describes a name that is not among the known ones, and suggests the nearest.
 func Unknown(what, name string, known []string) string {
@@ -27,7 +28,7 @@ func Unknown(what, name string, known []string) string {
 		return fmt.Sprintf("unknown %s %q; did you mean %q?", what, name, nearest)
 	}
 	message := "unknown " + what
-	if wordLike.MatchString(name) {
+	if wordLike().MatchString(name) {
 		message += fmt.Sprintf(" %q", name)
 	}
 	if len(known) > 0 && len(known) <= 24 {

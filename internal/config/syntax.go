@@ -3,20 +3,21 @@ package config
 import (
 	"bytes"
 	"errors"
-	"regexp"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
+
+	"bootagent/internal/lazyregexp"
 )
 
 const quoteTheTemplate = `a value that starts with {{ must be quoted, as in "{{ .vars.name }}"`
 
 var (
-	unquotedTemplate = regexp.MustCompile(`^\s*(- +)*([\w"'.-]+: +)?\{\{|^[^"']*[\[,:] *\{\{`)
-	tabIndent        = regexp.MustCompile(`^[ -]*\t`)
-	noBreakInSyntax  = regexp.MustCompile(`^ *(-|[\w.-]+:)?\x{a0}`)
+	unquotedTemplate = lazyregexp.New(`^\s*(- +)*([\w"'.-]+: +)?\{\{|^[^"']*[\[,:] *\{\{`)
+	tabIndent        = lazyregexp.New(`^[ -]*\t`)
+	noBreakInSyntax  = lazyregexp.New(`^ *(-|[\w.-]+:)?\x{a0}`)
 	// The parser quotes single characters of syntax, and longer text from the file.
-	quotedFromFile = regexp.MustCompile("\\s?('[^' ]{2,}'|\"[^\"]{2,}\"|`[^`]{2,}`)")
+	quotedFromFile = lazyregexp.New("\\s?('[^' ]{2,}'|\"[^\"]{2,}\"|`[^`]{2,}`)")
 )
 
 // syntaxFault turns the parser's error into a position and a cause, with no text from the file.
@@ -35,9 +36,9 @@ func syntaxFault(file string, content []byte, err error) Fault {
 			continue
 		}
 		switch line := lines[number-1]; {
-		case tabIndent.Match(line):
+		case tabIndent().Match(line):
 			return Fault{Position{file, number, bytes.IndexByte(line, '\t') + 1}, "this line is indented with a tab; YAML needs spaces"}
-		case unquotedTemplate.Match(line):
+		case unquotedTemplate().Match(line):
 			return Fault{Position{file, number, bytes.Index(line, []byte("{{")) + 1}, quoteTheTemplate}
 		case bytes.HasPrefix(line, []byte("```")):
 			return Fault{Position{file, number, 1}, "this line is a Markdown fence; remove it"}
@@ -45,12 +46,12 @@ func syntaxFault(file string, content []byte, err error) Fault {
 	}
 	// The parser notices these only some lines further on.
 	for i, line := range lines[:min(at.Line, len(lines))] {
-		if noBreakInSyntax.Match(line) {
+		if noBreakInSyntax().Match(line) {
 			return Fault{Position{file, i + 1, 1}, noBreakSpace}
 		}
 	}
 
-	message := quotedFromFile.ReplaceAllString(failure.Message, "")
+	message := quotedFromFile().ReplaceAllString(failure.Message, "")
 	switch {
 	case strings.Contains(message, "anchor"):
 		message = "no anchor has this name; quote a value that starts with *"

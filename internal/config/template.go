@@ -3,13 +3,14 @@ package config
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"text/template/parse"
 
 	// Go's text/template without method calls, which would stop the linker from dropping unused methods.
 	template "github.com/DataDog/datadog-agent/pkg/template/text"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // Unrendered marks where the known start of a text ends, while its template waits for a value.
@@ -102,13 +103,13 @@ func (c *compiled) render(data map[string]map[string]any, source string) (any, e
 	return out.String(), nil
 }
 
-var templateError = regexp.MustCompile(`(?s)^template: :(\d+)(?::\d+)?: (?:executing "" at <.*?>: )?(?:error calling _\w+: )?(.*)`)
+var templateError = lazyregexp.New(`(?s)^template: :(\d+)(?::\d+)?: (?:executing "" at <.*?>: )?(?:error calling _\w+: )?(.*)`)
 
 // templateReason words the template engine's error. The engine may quote a value, so a template
 // that names a secret gets only the position, and any advice that is our own.
 func templateReason(err error, source string, secret bool) string {
 	where, reason := "", err.Error()
-	if match := templateError.FindStringSubmatch(reason); match != nil {
+	if match := templateError().FindStringSubmatch(reason); match != nil {
 		reason = match[2]
 		if strings.Contains(strings.TrimSpace(source), "\n") {
 			where = " at its line " + match[1]

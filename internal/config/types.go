@@ -10,6 +10,8 @@ import (
 	"strings"
 
 	"github.com/docker/go-units"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // Literal is text that is never expanded as a template.
@@ -75,10 +77,10 @@ func (m *Mode) Or(fallback fs.FileMode) fs.FileMode {
 	return fs.FileMode(*m)
 }
 
-var modeSyntax = regexp.MustCompile(`^(?:0o?)?([0-7]{3,4})$`)
+var modeSyntax = lazyregexp.New(`^(?:0o?)?([0-7]{3,4})$`)
 
 func parseMode(text string, bare bool) (Mode, error) {
-	match := modeSyntax.FindStringSubmatch(text)
+	match := modeSyntax().FindStringSubmatch(text)
 	if match == nil {
 		return 0, errors.New(`must be an octal mode in quotes, such as "0644"`)
 	}

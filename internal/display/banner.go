@@ -3,7 +3,6 @@ package display
 import (
 	"os"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"sync"
 	"syscall"
@@ -11,6 +10,7 @@ import (
 	"bootagent/internal/agent"
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/lazyregexp"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 )
 
 // pam_motd reads /run/motd.d unless it is given a place to read.
-var readsMotdDir = regexp.MustCompile(`(?m)^\s*-?session\s.*pam_motd\.so(\s+noupdate)?\s*$`)
+var readsMotdDir = lazyregexp.New(`(?m)^\s*-?session\s.*pam_motd\.so(\s+noupdate)?\s*$`)
 
 // Banner tells of a failed boot on the console and at login. It does what it can: the status and the
 // log hold the same, and no boot may fail or wait for its sake.
@@ -56,7 +56,7 @@ func (b *Banner) raise(summary, shown string) {
 		b.console(summary)
 	}
 	_ = atomicfile.Write(b.path(motdPath), []byte(summary), public)
-	if pam, _ := os.ReadFile(b.path("/etc/pam.d/sshd")); !readsMotdDir.Match(pam) {
+	if pam, _ := os.ReadFile(b.path("/etc/pam.d/sshd")); !readsMotdDir().Match(pam) {
 		_ = atomicfile.Write(b.path(profilePath), []byte(profile), public)
 	}
 }

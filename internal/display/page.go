@@ -3,8 +3,9 @@ package display
 import (
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // page collects the lines of one answer.
@@ -30,12 +31,12 @@ func (p *page) gap() {
 	}
 }
 
-var escapes = regexp.MustCompile("\x1b\\[[0-9;]*m")
+var escapes = lazyregexp.New("\x1b\\[[0-9;]*m")
 
 // height counts the rows that the page takes on a terminal, where long lines wrap.
 func (p *page) height() (rows int) {
 	for _, line := range p.lines {
-		rows += 1 + max(len([]rune(escapes.ReplaceAllString(line, "")))-1, 0)/p.Columns
+		rows += 1 + max(len([]rune(escapes().ReplaceAllString(line, "")))-1, 0)/p.Columns
 	}
 	return rows
 }

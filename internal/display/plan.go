@@ -3,10 +3,10 @@ package display
 import (
 	"fmt"
 	"io"
-	"regexp"
 	"strings"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/lazyregexp"
 )
 
 // Plan is what a dry run found, each step after those that it needs. Its JSON is a public format.
@@ -124,12 +124,12 @@ func (p *page) plannedStep(s PlannedStep) {
 }
 
 // diffHeader repeats the path that the summary has given.
-var diffHeader = regexp.MustCompile(`^--- .*\n\+\+\+ .*\n`)
+var diffHeader = lazyregexp.New(`^--- .*\n\+\+\+ .*\n`)
 
 func (p *page) changes(changes []bootstrap.Change) {
 	for _, change := range changes {
 		p.say(plain, "%s", indent(change.Summary))
-		for line := range strings.Lines(diffHeader.ReplaceAllString(change.Diff, "")) {
+		for line := range strings.Lines(diffHeader().ReplaceAllString(change.Diff, "")) {
 			p.say(map[byte]color{'+': green, '-': red, '@': faint}[line[0]], "    %s", line)
 		}
 	}

@@ -1,7 +1,6 @@
 package doctor
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
@@ -9,6 +8,7 @@ import (
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/secrets"
 	"bootagent/internal/source"
 )
@@ -17,12 +17,12 @@ const withheld = "[withheld]"
 
 var (
 	// A token may have been typed anywhere, so only these keys of an entry are shown, and a new key is safe.
-	harmlessKey = regexp.MustCompile(`^(after|when|optional|timeout|path|directory|mode|owner|user|group|groups|` +
+	harmlessKey = lazyregexp.New(`^(after|when|optional|timeout|path|directory|mode|owner|user|group|groups|` +
 		`device|mount|filesystem|format|sha256|sha512|extract|image|platform|pull_policy|ports|volumes|listen|state|once|refresh)$`)
 	// harmlessText is a yes, a no, or a template that only names a value.
-	harmlessText = regexp.MustCompile(`^(true|false|\{\{ *\.\w+\.\w+ *\}\})$`)
+	harmlessText = lazyregexp.New(`^(true|false|\{\{ *\.\w+\.\w+ *\}\})$`)
 	// urlParts are the scheme, the login, the host with the path, and the query. Unlike url.Parse it takes templates.
-	urlParts = regexp.MustCompile(`(?s)^(\w+://)([^?#]*@)?([^?#@]*)([?#][^@]*)?$`)
+	urlParts = lazyregexp.New(`(?s)^(\w+://)([^?#]*@)?([^?#@]*)([?#][^@]*)?$`)
 )
 
 // withholder copies a config without its comments, and without any value that could be a secret.
@@ -68,7 +68,7 @@ func (w withholder) copy(n *config.Node, at place) *yaml.Node {
 	for _, entry := range n.Entries {
 		inner := place{toKeys: at.toKeys - 1, isHarmless: at.isHarmless, mayBeASource: at.mayBeASource && (at.toKeys > 0 || entry.Key == "from")}
 		if at.toKeys == 0 {
-			inner.isHarmless, inner.isURL = harmlessKey.MatchString(entry.Key), entry.Key == "url" && !at.mayBeASource
+			inner.isHarmless, inner.isURL = harmlessKey().MatchString(entry.Key), entry.Key == "url" && !at.mayBeASource
 		}
 		if at.mayBeASource && at.toKeys == 0 { // Whatever a var or a secret is given may be the secret.
 			inner.isHarmless = false
@@ -81,12 +81,12 @@ func (w withholder) copy(n *config.Node, at place) *yaml.Node {
 func (w withholder) text(text string, at place) string {
 	ref := source.Ref(text)
 	switch {
-	case at.isHarmless || harmlessText.MatchString(text):
+	case at.isHarmless || harmlessText().MatchString(text):
 		return text
 	case at.mayBeASource && !ref.IsURL() && ref.Validate() == nil:
 		return text
 	}
-	if parts := urlParts.FindStringSubmatch(text); parts != nil && at.isURL {
+	if parts := urlParts().FindStringSubmatch(text); parts != nil && at.isURL {
 		if w.learn(parts[2] + " " + parts[4]); parts[4] != "" {
 			return parts[1] + parts[3] + "?" + withheld
 		}

@@ -3,11 +3,11 @@
 package konlet
 
 import (
-	"regexp"
 	"strings"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 // IsDeclaration tells a declaration from a bootagent config.
@@ -114,11 +114,11 @@ func (r *reader) environment(declared *config.Node) *config.Node {
 	return out
 }
 
-var notInName = regexp.MustCompile(`[^A-Za-z0-9_.-]+`)
+var notInName = lazyregexp.New(`[^A-Za-z0-9_.-]+`)
 
 // entryName makes any text fit to name a step, with room for a suffix.
 func entryName(text string) string {
-	name := strings.TrimLeft(notInName.ReplaceAllString(text, "-"), "_.-")
+	name := strings.TrimLeft(notInName().ReplaceAllString(text, "-"), "_.-")
 	return name[:min(len(name), 58)]
 }
 

@@ -3,10 +3,10 @@ package lifecycle
 import (
 	"cmp"
 	"errors"
-	"regexp"
 	"time"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/lazyregexp"
 )
 
 // Settings is the lifecycle section.
@@ -38,11 +38,11 @@ func (f Fate) ends() bool { return f == powerOff || f == terminate }
 // HookName names a lifecycle hook. Empty is none, so that a template can leave it out.
 type HookName string
 
-var hookSyntax = regexp.MustCompile(`^[A-Za-z0-9_/-]{0,255}$`)
+var hookSyntax = lazyregexp.New(`^[A-Za-z0-9_/-]{0,255}$`)
 
 // Validate checks the syntax.
 func (h HookName) Validate() error {
-	if !hookSyntax.MatchString(string(h)) {
+	if !hookSyntax().MatchString(string(h)) {
 		return errors.New("must be the hook's name: letters, digits, - _ and /")
 	}
 	return nil

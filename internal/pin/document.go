@@ -3,12 +3,13 @@ package pin
 import (
 	"bytes"
 	"encoding/json"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v4"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // document is a file's bytes, and a tree whose positions point into them.
@@ -23,7 +24,7 @@ type document struct {
 
 const byteOrderMark = "\uFEFF"
 
-var jsonEscape = regexp.MustCompile(`\\.`)
+var jsonEscape = lazyregexp.New(`\\.`)
 
 // parseDocument leaves the root nil if the text is not YAML.
 func parseDocument(text []byte) document {
@@ -34,7 +35,7 @@ func parseDocument(text []byte) document {
 	}
 	// YAML lacks JSON's tabs and some of its escapes. What stands in for them is as long.
 	if json.Valid(body) {
-		body = jsonEscape.ReplaceAll(bytes.ReplaceAll(body, []byte("\t"), []byte(" ")), []byte("__"))
+		body = jsonEscape().ReplaceAll(bytes.ReplaceAll(body, []byte("\t"), []byte(" ")), []byte("__"))
 	}
 	var parsed yaml.Node
 	if loader, err := yaml.NewLoader(bytes.NewReader(body)); err == nil && loader.Load(&parsed) == nil && len(parsed.Content) > 0 {

@@ -1,13 +1,13 @@
 package pin
 
 import (
-	"regexp"
 	"slices"
 	"strings"
 
 	"go.yaml.in/yaml/v4"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 // edit splices a value into YAML or JSON text. It only tries: the caller checks the result.
@@ -55,12 +55,12 @@ func neighbour(mapping *yaml.Node) *yaml.Node {
 }
 
 // keyAndValue matches a key, its colon and a value of one word, which may be missing.
-var keyAndValue = regexp.MustCompile(`^(["']?\w+["']?[ \t]*:)(?:([ \t]*)("[^"\n]*"|'[^'\n]*'|\{[ \t]*\}|[^\s,{}#]+))?`)
+var keyAndValue = lazyregexp.New(`^(["']?\w+["']?[ \t]*:)(?:([ \t]*)("[^"\n]*"|'[^'\n]*'|\{[ \t]*\}|[^\s,{}#]+))?`)
 
 func (d document) replace(key, old *yaml.Node, value *config.Node) []byte {
 	if old.Kind == yaml.ScalarNode && old.Value == "" && old.Style == 0 || old.Line == key.Line {
 		start := d.offset(key)
-		match := keyAndValue.FindSubmatchIndex(d.text[start:])
+		match := keyAndValue().FindSubmatchIndex(d.text[start:])
 		switch {
 		case match == nil:
 			return d.text

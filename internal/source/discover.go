@@ -1,10 +1,9 @@
 package source
 
 import (
-	"regexp"
-
 	"bootagent/internal/cloud"
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 // MetadataConfigs lists the places in this VM's metadata that may hold a config, the first choice first.
@@ -21,18 +20,18 @@ func (r *Reader) MetadataConfigs() []string {
 }
 
 var (
-	foreignHeader = regexp.MustCompile(`^\s*(#!|#cloud-|#include|#part-handler|## *template:)`)
-	versionLine   = regexp.MustCompile(`(?m)^(\{\s*)?"?version"? *: *["']?\d+["']?\s*($|[,#])`)
+	foreignHeader = lazyregexp.New(`^\s*(#!|#cloud-|#include|#part-handler|## *template:)`)
+	versionLine   = lazyregexp.New(`(?m)^(\{\s*)?"?version"? *: *["']?\d+["']?\s*($|[,#])`)
 )
 
 // LooksLikeConfig tells a config, even one with a syntax error, from user data for another program.
 func LooksLikeConfig(content []byte) bool {
-	if foreignHeader.Match(content) {
+	if foreignHeader().Match(content) {
 		return false
 	}
 	if root, _ := config.Parse("", content); root != nil {
 		version := root.Get("version")
-		return version != nil && versionLine.MatchString("version: "+version.Text)
+		return version != nil && versionLine().MatchString("version: "+version.Text)
 	}
-	return versionLine.Match(content)
+	return versionLine().Match(content)
 }

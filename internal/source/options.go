@@ -5,13 +5,15 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // optionSyntax covers the options that become part of a host name or a path.
-var optionSyntax = map[string]*regexp.Regexp{
-	"region":  regexp.MustCompile(`^[a-z0-9-]+$`),
-	"project": regexp.MustCompile(`^[a-z0-9][a-z0-9.:-]*$`),
-	"version": regexp.MustCompile(`^\w[\w.+-]*$|^[.+-][\w.+-]{2,}$`),
+var optionSyntax = map[string]func() *regexp.Regexp{
+	"region":  lazyregexp.New(`^[a-z0-9-]+$`),
+	"project": lazyregexp.New(`^[a-z0-9][a-z0-9.:-]*$`),
+	"version": lazyregexp.New(`^\w[\w.+-]*$|^[.+-][\w.+-]{2,}$`),
 }
 
 // takeOptions moves the name's ?key=value&… into their fields.
@@ -26,7 +28,7 @@ func (at *location) takeOptions(allowed ...string) error {
 		if !slices.Contains(allowed, key) {
 			return fmt.Errorf("has an unknown option after its ?; %s sources take %s", at.scheme, strings.Join(allowed, ", "))
 		}
-		if syntax := optionSyntax[key]; value == "" || syntax != nil && !syntax.MatchString(value) {
+		if syntax := optionSyntax[key]; value == "" || syntax != nil && !syntax().MatchString(value) {
 			return fmt.Errorf("has no valid value for its option %s", key)
 		}
 		if err := settle(key, fields[key], value); err != nil {

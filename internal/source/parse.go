@@ -5,9 +5,10 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"strings"
 	"unicode"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // location is a parsed Ref.
@@ -19,9 +20,9 @@ type location struct {
 }
 
 var (
-	parameterName = regexp.MustCompile(`^(?:arn:[a-z-]+:ssm:([a-z0-9-]+):\d{12}:parameter/)?[\w./+=@-]+(:[\w.-]+)?$`)
-	awsSecretName = regexp.MustCompile(`^(?:arn:[a-z-]+:secretsmanager:([a-z0-9-]+):\d{12}:secret:)?[\w/+=.@!-]+$`)
-	gcpSecretName = regexp.MustCompile(`^(?:projects/([a-z0-9][a-z0-9.:-]*)/(?:locations/([a-z0-9-]+)/)?secrets/)?([\w-]+)(?:/versions/([\w-]+))?$`)
+	parameterName = lazyregexp.New(`^(?:arn:[a-z-]+:ssm:([a-z0-9-]+):\d{12}:parameter/)?[\w./+=@-]+(:[\w.-]+)?$`)
+	awsSecretName = lazyregexp.New(`^(?:arn:[a-z-]+:secretsmanager:([a-z0-9-]+):\d{12}:secret:)?[\w/+=.@!-]+$`)
+	gcpSecretName = lazyregexp.New(`^(?:projects/([a-z0-9][a-z0-9.:-]*)/(?:locations/([a-z0-9-]+)/)?secrets/)?([\w-]+)(?:/versions/([\w-]+))?$`)
 )
 
 func (r Ref) parse() (location, error) {
@@ -85,7 +86,7 @@ func (at *location) parseParameter() error {
 	if at.version != "" {
 		at.name += ":" + at.version
 	}
-	match := parameterName.FindStringSubmatch(at.name)
+	match := parameterName().FindStringSubmatch(at.name)
 	if match == nil {
 		return errors.New("must be ssm:NAME or ssm:ARN, with one version at most; a name holds letters, digits and _ . - /")
 	}
@@ -96,7 +97,7 @@ func (at *location) parseAWSSecret() error {
 	if err := at.takeOptions("version", "stage", "region"); err != nil {
 		return err
 	}
-	match := awsSecretName.FindStringSubmatch(at.name)
+	match := awsSecretName().FindStringSubmatch(at.name)
 	if match == nil {
 		return errors.New("must be aws-secret:NAME or aws-secret:ARN; choose a version with ?version= or ?stage=, and a JSON key with field")
 	}
@@ -107,7 +108,7 @@ func (at *location) parseGCPSecret() error {
 	if err := at.takeOptions("version", "project", "region"); err != nil {
 		return err
 	}
-	match := gcpSecretName.FindStringSubmatch(at.name)
+	match := gcpSecretName().FindStringSubmatch(at.name)
 	if match == nil {
 		return errors.New("must be gcp-secret:NAME or gcp-secret:projects/PROJECT/secrets/NAME; choose a version with ?version=")
 	}

@@ -6,11 +6,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 
 	"bootagent/internal/host/atomicfile"
+	"bootagent/internal/lazyregexp"
 )
 
 // Kinds lists the kinds that have a directory. The store may share its own with other programs, so a
@@ -64,7 +64,7 @@ func isRecord(dir string, file fs.DirEntry) bool {
 		return name == atomicfile.TempPath(inner+".json")
 	}
 	content, _ := os.ReadFile(filepath.Join(dir, file.Name()))
-	return recordStart.Match(content)
+	return recordStart().Match(content)
 }
 
-var recordStart = regexp.MustCompile(`^\{"version":\d+,"data":`)
+var recordStart = lazyregexp.New(`^\{"version":\d+,"data":`)

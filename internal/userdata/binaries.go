@@ -5,12 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 
 	"bootagent/internal/fetch/checksums"
 	"bootagent/internal/fetch/digest"
+	"bootagent/internal/lazyregexp"
 )
 
 const archMark = "{arch}"
@@ -46,14 +46,14 @@ func Binaries(urls []string, digests map[string]string) (binaries []Binary, _ er
 	return binaries, nil
 }
 
-var plainURL = regexp.MustCompile(`^https?://[!-z|~]+$`)
+var plainURL = lazyregexp.New(`^https?://[!-z|~]+$`)
 
 // CheckURL accepts what curl and wget can fetch. Plain HTTP will do, since the digest is checked.
 func CheckURL(text string) error {
 	if strings.HasPrefix(text, "s3://") || strings.HasPrefix(text, "gs://") {
 		return errors.New("must be the object's https:// address: before bootagent is there, nothing can sign a request")
 	}
-	if parsed, err := url.Parse(text); err != nil || parsed.Host == "" || !plainURL.MatchString(text) {
+	if parsed, err := url.Parse(text); err != nil || parsed.Host == "" || !plainURL().MatchString(text) {
 		return errors.New("must be an http:// or https:// URL in ASCII, without spaces, and with no braces but " + archMark)
 	}
 	return nil

@@ -5,31 +5,32 @@ import (
 	"strings"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/source"
 )
 
 var (
 	credentialShapes = []struct {
 		what    string
-		pattern *regexp.Regexp
+		pattern func() *regexp.Regexp
 	}{
-		{"a GitLab token", regexp.MustCompile(`\b(gl(rtr?|pat|dt|ptt|cbt)-|GR1348941)[\w.-]{12,}`)},
-		{"a GitHub token", regexp.MustCompile(`\b(gh[pousr]_|github_pat_)\w{20,}`)},
-		{"an AWS access key", regexp.MustCompile(`\bA[KS]IA[A-Z0-9]{16}\b`)},
-		{"a Google API key", regexp.MustCompile(`\bAIza[\w-]{35}`)},
-		{"a Slack token or webhook", regexp.MustCompile(`\bxox[abprs]-[\w-]{10,}|hooks\.slack\.com/services/T\w+/\w+/\w+`)},
-		{"a private key", regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\s+[^{\s]`)},
-		{"a password in a URL", regexp.MustCompile(`://[^/\s:@]*:[^/\s@{$]+@`)},
-		{"a signed URL", regexp.MustCompile(`[?&](X-Amz-Signature|X-Goog-Signature|sig)=\w`)},
+		{"a GitLab token", lazyregexp.New(`\b(gl(rtr?|pat|dt|ptt|cbt)-|GR1348941)[\w.-]{12,}`)},
+		{"a GitHub token", lazyregexp.New(`\b(gh[pousr]_|github_pat_)\w{20,}`)},
+		{"an AWS access key", lazyregexp.New(`\bA[KS]IA[A-Z0-9]{16}\b`)},
+		{"a Google API key", lazyregexp.New(`\bAIza[\w-]{35}`)},
+		{"a Slack token or webhook", lazyregexp.New(`\bxox[abprs]-[\w-]{10,}|hooks\.slack\.com/services/T\w+/\w+/\w+`)},
+		{"a private key", lazyregexp.New(`-----BEGIN [A-Z ]*PRIVATE KEY( BLOCK)?-----\s+[^{\s]`)},
+		{"a password in a URL", lazyregexp.New(`://[^/\s:@]*:[^/\s@{$]+@`)},
+		{"a signed URL", lazyregexp.New(`[?&](X-Amz-Signature|X-Goog-Signature|sig)=\w`)},
 	}
-	credentialName = regexp.MustCompile(`(?i)(^|[_.-])(password|passwd|secret|token|(api|access|private|secret)[_-]?key|authorization)$`)
-	assignment     = regexp.MustCompile(`(?m)([\w.-]+)["']?[ \t]*[=:][ \t]*["']?([^\s"',]+)`)
+	credentialName = lazyregexp.New(`(?i)(^|[_.-])(password|passwd|secret|token|(api|access|private|secret)[_-]?key|authorization)$`)
+	assignment     = lazyregexp.New(`(?m)([\w.-]+)["']?[ \t]*[=:][ \t]*["']?([^\s"',]+)`)
 )
 
 // LooksSecret says what kind of credential a text seems to hold, or returns "".
 func LooksSecret(text string) string {
 	for _, shape := range credentialShapes {
-		if shape.pattern.MatchString(text) {
+		if shape.pattern().MatchString(text) {
 			return shape.what
 		}
 	}
@@ -72,7 +73,7 @@ func literalIn(text string, path []string) string {
 		return "a literal secret"
 	}
 	// A list of NAME=value, or the text of a file.
-	for _, pair := range assignment.FindAllStringSubmatch(text, -1) {
+	for _, pair := range assignment().FindAllStringSubmatch(text, -1) {
 		if source.Ref(text).Scheme() == "" && isCredential(pair[1], pair[2]) {
 			return "it sets a literal secret"
 		}
@@ -83,7 +84,7 @@ func literalIn(text string, path []string) string {
 // isCredential takes plain words under a key that ends in "secret" for the name of one in a store.
 func isCredential(key, value string) bool {
 	isName := strings.HasSuffix(strings.ToLower(key), "secret") && strings.Trim(value, "abcdefghijklmnopqrstuvwxyz-_/") == ""
-	return credentialName.MatchString(key) && isLiteral(value) && !isName
+	return credentialName().MatchString(key) && isLiteral(value) && !isName
 }
 
 // isLiteral passes over what is too short to be a credential, and over references to one.

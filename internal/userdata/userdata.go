@@ -6,9 +6,9 @@ import (
 	"encoding/base64"
 	"encoding/json"
 	"fmt"
-	"regexp"
 	"strings"
 
+	"bootagent/internal/lazyregexp"
 	"bootagent/packaging"
 )
 
@@ -82,11 +82,11 @@ func (d Document) command() (words []string) {
 }
 
 // blockText is what every YAML parser gives back from a block scalar byte for byte.
-var blockText = regexp.MustCompile(`^[!-~][\t\n -~]*$`)
+var blockText = lazyregexp.New(`^[!-~][\t\n -~]*$`)
 
 func writeFile(out *strings.Builder, path, content string) {
 	fmt.Fprintf(out, "- path: %s\n  permissions: \"0600\"\n", path)
-	if !blockText.MatchString(content) {
+	if !blockText().MatchString(content) {
 		fmt.Fprintf(out, "  encoding: b64\n  content: %q\n", base64.StdEncoding.EncodeToString([]byte(content)))
 		return
 	}

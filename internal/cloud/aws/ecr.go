@@ -5,26 +5,26 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	sdk "github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ecr"
 
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/retry"
 	"bootagent/internal/secrets"
 )
 
 // The region's shape matters: 123456789012.dkr.ecr.s3.amazonaws.com is a bucket that anyone can own.
-var ecrHost = regexp.MustCompile(`^\d{12}\.dkr[.-]ecr(-fips)?\.([a-z]+(?:-[a-z]+)+-\d+)\.` +
+var ecrHost = lazyregexp.New(`^\d{12}\.dkr[.-]ecr(-fips)?\.([a-z]+(?:-[a-z]+)+-\d+)\.` +
 	`(?:amazonaws\.com(?:\.cn)?|amazonaws\.eu|on\.aws|on\.amazonwebservices\.com\.cn)$`)
 
 // IsECR reports whether host is a private ECR registry, and so may be sent the instance's token.
-func IsECR(host string) bool { return ecrHost.MatchString(host) }
+func IsECR(host string) bool { return ecrHost().MatchString(host) }
 
 // ECRCredentials fetches a fresh login for a registry, from the registry's own region.
 func (c *Client) ECRCredentials(ctx context.Context, registryHost string) (user string, password secrets.Value, err error) {
-	match := ecrHost.FindStringSubmatch(registryHost)
+	match := ecrHost().FindStringSubmatch(registryHost)
 	if match == nil {
 		return "", password, fmt.Errorf("%s is no ECR registry; one is named ACCOUNT.dkr.ecr.REGION.amazonaws.com", registryHost)
 	}

@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
 
 	"bootagent/internal/fetch/digest"
+	"bootagent/internal/lazyregexp"
 )
 
 // List holds a file's digests by name. A digest that stands alone has the name "".
@@ -16,9 +16,9 @@ type List map[string][]digest.Digest
 
 var (
 	// sha256sum: "DIGEST  name" or "DIGEST *name". A leading backslash says that the name is escaped.
-	gnuLine = regexp.MustCompile(`^(\\?)(?:sha(?:256|512):)?([[:xdigit:]]{64}|[[:xdigit:]]{128})(?:[ \t]+\*?(.*))?$`)
+	gnuLine = lazyregexp.New(`^(\\?)(?:sha(?:256|512):)?([[:xdigit:]]{64}|[[:xdigit:]]{128})(?:[ \t]+\*?(.*))?$`)
 	// BSD, and openssl: "SHA256 (name) = DIGEST".
-	bsdLine = regexp.MustCompile(`^(\\?)SHA(?:2?-)?(?:256|512) ?\((.*)\) ?= ?([[:xdigit:]]{64}|[[:xdigit:]]{128})$`)
+	bsdLine = lazyregexp.New(`^(\\?)SHA(?:2?-)?(?:256|512) ?\((.*)\) ?= ?([[:xdigit:]]{64}|[[:xdigit:]]{128})$`)
 )
 
 // Parse keeps the SHA-256 and SHA-512 lines of text, and passes over all others.
@@ -26,9 +26,9 @@ func Parse(text []byte) List {
 	list := List{}
 	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
 		line = strings.TrimSpace(line)
-		if match := gnuLine.FindStringSubmatch(line); match != nil {
+		if match := gnuLine().FindStringSubmatch(line); match != nil {
 			list.add(match[3], match[1] != "", match[2])
-		} else if match := bsdLine.FindStringSubmatch(line); match != nil {
+		} else if match := bsdLine().FindStringSubmatch(line); match != nil {
 			list.add(match[2], match[1] != "", match[3])
 		}
 	}

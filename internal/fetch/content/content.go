@@ -7,8 +7,9 @@ import (
 	"debug/elf"
 	"encoding/binary"
 	"io"
-	"regexp"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // Head is the start of a file.
@@ -21,11 +22,11 @@ func HeadOf(file io.ReaderAt) Head {
 	return head[:n]
 }
 
-var htmlStart = regexp.MustCompile(`(?is)^\x{feff}?\s*(?:<\?xml.*?>\s*|<!--.*?-->\s*)*` +
+var htmlStart = lazyregexp.New(`(?is)^\x{feff}?\s*(?:<\?xml.*?>\s*|<!--.*?-->\s*)*` +
 	`<(?:!doctype\s+html|html|head|body|title|meta|script|style|h1|div|p|a|br|center|table)[\s>/]`)
 
 // IsHTML reports whether the file is a web page.
-func (h Head) IsHTML() bool { return htmlStart.Match(h) }
+func (h Head) IsHTML() bool { return htmlStart().Match(h) }
 
 // IsScript reports whether the file names an interpreter.
 func (h Head) IsScript() bool { return bytes.HasPrefix(h, []byte("#!")) }

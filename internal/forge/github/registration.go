@@ -6,10 +6,10 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/secrets"
 )
 
@@ -72,13 +72,13 @@ func ParseRegistration(secret secrets.Value) (Registration, error) {
 	return Registration{JITConfig: secrets.New(text), Settings: files[SettingsFile]}, nil
 }
 
-var flagWord = regexp.MustCompile(`"([^"]*)"|'([^']*)'|(\S+)`)
+var flagWord = lazyregexp.New(`"([^"]*)"|'([^']*)'|(\S+)`)
 
 func parseFlags(text string) (Registration, error) {
 	valued := []string{"url", "token", "name", "labels", "runnergroup", "work"}
 	switches := []string{"ephemeral", "replace", "disableupdate", "no-default-labels", "unattended"}
 	flags := Registration{Values: map[string]secrets.Value{}}
-	words := flagWord.FindAllStringSubmatch(text, -1)
+	words := flagWord().FindAllStringSubmatch(text, -1)
 	for i := 0; i < len(words); i++ {
 		name, isFlag := strings.CutPrefix(strings.ToLower(words[i][0]), "--")
 		switch {

@@ -7,21 +7,22 @@ import (
 	"io/fs"
 	"os"
 	"os/user"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // Owner is "user", "user:group" or ":group", by name or number. Empty means no wish.
 type Owner string
 
-var ownerSyntax = regexp.MustCompile(`^([\w][\w.@-]*\$?)?(:[\w][\w.@-]*)?$`)
+var ownerSyntax = lazyregexp.New(`^([\w][\w.@-]*\$?)?(:[\w][\w.@-]*)?$`)
 
 // Validate checks the syntax.
 func (o Owner) Validate() error {
-	if !ownerSyntax.MatchString(string(o)) {
+	if !ownerSyntax().MatchString(string(o)) {
 		return errors.New(`must be "user" or "user:group", by name or number`)
 	}
 	return nil

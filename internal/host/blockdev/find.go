@@ -7,10 +7,11 @@ import (
 	"fmt"
 	"io/fs"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // AbsentError says that no device has a name, so far.
@@ -97,7 +98,7 @@ func (f Finder) at(relative string, all []*Device) (*Device, error) {
 	return nil, err
 }
 
-var localNVMeModel = regexp.MustCompile(`^nvme_card[0-9]*$`)
+var localNVMeModel = lazyregexp.New(`^nvme_card[0-9]*$`)
 
 func (f Finder) localSSD(all []*Device, index string) []*Device {
 	for _, link := range []string{"google-local-nvme-ssd-", "google-local-ssd-"} {
@@ -106,7 +107,7 @@ func (f Finder) localSSD(all []*Device, index string) []*Device {
 		}
 	}
 	scsi := where(all, func(d *Device) bool { return d.Model == "EphemeralDisk" && d.GoogleName == "local-ssd-"+index })
-	return append(scsi, nth(where(all, func(d *Device) bool { return localNVMeModel.MatchString(d.Model) }), index)...)
+	return append(scsi, nth(where(all, func(d *Device) bool { return localNVMeModel().MatchString(d.Model) }), index)...)
 }
 
 // holding reads every disk, since the link in /dev/disk/by-label would hide a second match.

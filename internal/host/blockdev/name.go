@@ -3,14 +3,15 @@ package blockdev
 import (
 	"errors"
 	"path"
-	"regexp"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // Name is how a config names a device.
 type Name string
 
-var nameSyntax = regexp.MustCompile(`^(?:` +
+var nameSyntax = lazyregexp.New(`^(?:` +
 	`pd:[A-Za-z0-9][\w.-]*|` +
 	`ebs:(?:vol-(?:[0-9a-f]{8}|[0-9a-f]{17})|(?:/dev/)?(?:sd|xvd)[a-z]{1,2}[0-9]{0,2})|` +
 	`(?:instance-store|local-ssd):(?:0|[1-9][0-9]{0,2})|` +
@@ -20,7 +21,7 @@ var nameSyntax = regexp.MustCompile(`^(?:` +
 
 // Validate checks the syntax.
 func (n Name) Validate() error {
-	if kind, value := n.split(); !nameSyntax.MatchString(string(n)) || kind == "" && path.Clean(value) != value {
+	if kind, value := n.split(); !nameSyntax().MatchString(string(n)) || kind == "" && path.Clean(value) != value {
 		return errors.New("must be pd:NAME, ebs:vol-ID, ebs:/dev/sdX, instance-store:N, local-ssd:N, label:LABEL, uuid:UUID or a path under /dev")
 	}
 	return nil

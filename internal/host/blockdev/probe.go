@@ -5,10 +5,10 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"bootagent/internal/host/proc"
+	"bootagent/internal/lazyregexp"
 )
 
 // Signature is what blkid recognises on a device. An empty one does not mean that the device is blank.
@@ -35,13 +35,13 @@ func Probe(ctx context.Context, path string) (Signature, error) {
 	return Signature{}, fmt.Errorf("read the signature of %s: %w", path, err)
 }
 
-var escapedByte = regexp.MustCompile(`\\x[0-9a-f]{2}`)
+var escapedByte = lazyregexp.New(`\\x[0-9a-f]{2}`)
 
 func parseSignature(output string) Signature {
 	values := map[string]string{}
 	for line := range strings.Lines(output) {
 		key, value, _ := strings.Cut(strings.TrimSuffix(line, "\n"), "=")
-		values[key] = escapedByte.ReplaceAllStringFunc(value, func(escaped string) string {
+		values[key] = escapedByte().ReplaceAllStringFunc(value, func(escaped string) string {
 			decoded, _ := hex.DecodeString(escaped[2:])
 			return string(decoded)
 		})

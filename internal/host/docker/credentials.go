@@ -1,11 +1,10 @@
 package docker
 
 import (
-	"regexp"
-
 	"github.com/distribution/reference"
 	"github.com/docker/docker/api/types/registry"
 
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/secrets"
 )
 
@@ -18,7 +17,7 @@ const (
 )
 
 // googleRegistry decides who is handed the VM's token, so it matches whole names, with no port.
-var googleRegistry = regexp.MustCompile(`^(?:(?:[a-z0-9-]+\.)?gcr\.io|(?:[a-z0-9-]+-)?docker\.pkg\.dev)$`)
+var googleRegistry = lazyregexp.New(`^(?:(?:[a-z0-9-]+\.)?gcr\.io|(?:[a-z0-9-]+-)?docker\.pkg\.dev)$`)
 
 // Credentials open one registry. The zero value pulls anonymously.
 type Credentials struct {
@@ -51,7 +50,7 @@ func RegistryOf(image string) (string, error) {
 }
 
 // IsGoogleRegistry reports whether host is Artifact Registry or Container Registry.
-func IsGoogleRegistry(host string) bool { return googleRegistry.MatchString(host) }
+func IsGoogleRegistry(host string) bool { return googleRegistry().MatchString(host) }
 
 func serverAddress(host string) string {
 	if host == hub {

@@ -6,13 +6,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"time"
 
 	"github.com/docker/docker-credential-helpers/credentials"
 
 	"bootagent/internal/host/proc"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/retry"
 	"bootagent/internal/secrets"
 )
@@ -23,13 +23,13 @@ const HelperPrefix = "docker-credential-"
 const helperTimeout = time.Minute
 
 var (
-	helperName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
+	helperName = lazyregexp.New(`^[A-Za-z0-9][A-Za-z0-9_.-]*$`)
 	// helperVariable is the part of the agent's environment that tells a helper where and who it is.
-	helperVariable = regexp.MustCompile(`^(?:HOME|DOCKER_CONFIG|(?i:https?_proxy|no_proxy)|SSL_CERT_\w+|(?:AWS|GCE|GOOGLE|CLOUDSDK)_\w+)=`)
+	helperVariable = lazyregexp.New(`^(?:HOME|DOCKER_CONFIG|(?i:https?_proxy|no_proxy)|SSL_CERT_\w+|(?:AWS|GCE|GOOGLE|CLOUDSDK)_\w+)=`)
 )
 
 // IsHelperName reports whether name can follow HelperPrefix.
-func IsHelperName(name string) bool { return helperName.MatchString(name) }
+func IsHelperName(name string) bool { return helperName().MatchString(name) }
 
 // AskHelper runs a credential helper. The credentials are empty if it has none for the registry.
 func AskHelper(ctx context.Context, name, host string, environment ...string) (Credentials, error) {
@@ -59,7 +59,7 @@ func helperEnvironment() []string {
 	// A system service has no HOME, and helpers keep their cache there.
 	environment := []string{"HOME=/root"}
 	for _, variable := range os.Environ() {
-		if helperVariable.MatchString(variable) {
+		if helperVariable().MatchString(variable) {
 			environment = append(environment, variable)
 		}
 	}

@@ -8,10 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"regexp"
 	"slices"
 
 	"bootagent/internal/host/proc"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/retry"
 )
 
@@ -99,14 +99,14 @@ func (v Volume) run(ctx context.Context, args ...string) (proc.Result, error) {
 		command.Files = []*os.File{v.Lock}
 	}
 	result, err := command.Run(ctx)
-	if err != nil && busy.MatchString(result.Stdout+result.Stderr) {
+	if err != nil && busy().MatchString(result.Stdout+result.Stderr) {
 		err = retry.Transient(err)
 	}
 	return result, err
 }
 
 // busy is how the tools say that they could not claim the device, which udev's helpers do for a moment.
-var busy = regexp.MustCompile(`resource busy|mount point busy| is (apparently )?in use`)
+var busy = lazyregexp.New(`resource busy|mount point busy| is (apparently )?in use`)
 
 // NewUUID returns a random UUID for Make.
 func NewUUID() string {

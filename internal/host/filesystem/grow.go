@@ -5,12 +5,14 @@ import (
 	"fmt"
 	"regexp"
 	"strconv"
+
+	"bootagent/internal/lazyregexp"
 )
 
 var (
-	ext4Size  = regexp.MustCompile(`(?ms)^Block count: +(\d+)$.*^Block size: +(\d+)$`)
-	xfsSize   = regexp.MustCompile(`(?m)^data += +bsize=(\d+) +blocks=(\d+)`)
-	btrfsSize = regexp.MustCompile(`(?m)^\s*devid +(\d+) size (\d+) `)
+	ext4Size  = lazyregexp.New(`(?ms)^Block count: +(\d+)$.*^Block size: +(\d+)$`)
+	xfsSize   = lazyregexp.New(`(?m)^data += +bsize=(\d+) +blocks=(\d+)`)
+	btrfsSize = lazyregexp.New(`(?m)^\s*devid +(\d+) size (\d+) `)
 )
 
 // Growth is the command that makes a mounted file system fill its device.
@@ -30,13 +32,13 @@ func (v Volume) Growth(ctx context.Context, dir string, deviceSize int64) (*Grow
 		if v.Type == XFS {
 			pattern, look, grow = xfsSize, []string{"xfs_growfs", "-n", dir}, []string{"xfs_growfs", "-d", dir}
 		}
-		factors, err := v.numbers(ctx, pattern, look...)
+		factors, err := v.numbers(ctx, pattern(), look...)
 		if err != nil {
 			return nil, err
 		}
 		growth.From, growth.command = factors[0][0]*factors[0][1], grow
 	case Btrfs:
-		devices, err := v.numbers(ctx, btrfsSize, "btrfs", "filesystem", "show", "--raw", dir)
+		devices, err := v.numbers(ctx, btrfsSize(), "btrfs", "filesystem", "show", "--raw", dir)
 		if err != nil || len(devices) > 1 { // One that spans devices was laid out by a person.
 			return nil, err
 		}

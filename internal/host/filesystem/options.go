@@ -3,9 +3,10 @@ package filesystem
 import (
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // makeFlags are the flags that only tune a new file system. All others are refused: a list of the
@@ -25,7 +26,7 @@ func (t Type) makeFlags() (valued, plain []string) {
 
 // redirecting finds the settings inside a flag's value that send writes to another place, or take
 // away the UUID by which an interrupted format is recognised.
-var redirecting = regexp.MustCompile(`(?i)(?:^|[,\s])(offset|device|journal_dev|name|file|logdev|rtdev|uuid)(?:$|[=,\s])`)
+var redirecting = lazyregexp.New(`(?i)(?:^|[,\s])(offset|device|journal_dev|name|file|logdev|rtdev|uuid)(?:$|[=,\s])`)
 
 // CheckMakeOptions refuses whatever could force a format, skip it or aim it elsewhere.
 func (t Type) CheckMakeOptions(options []string) error {
@@ -45,7 +46,7 @@ func (t Type) CheckMakeOptions(options []string) error {
 			}
 			value = options[i]
 		}
-		if match := redirecting.FindStringSubmatch(value); match != nil && flag != "-L" && flag != "--label" {
+		if match := redirecting().FindStringSubmatch(value); match != nil && flag != "-L" && flag != "--label" {
 			return fmt.Errorf("the setting %s of %s is not allowed, as nothing may redirect a format or choose its UUID", match[1], flag)
 		}
 	}

@@ -6,9 +6,10 @@ import (
 	"encoding/hex"
 	"io"
 	"os"
-	"regexp"
 	"strconv"
 	"strings"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // IsUnfinished reports whether the device itself shows that Make began on it with this UUID, and
@@ -43,14 +44,14 @@ func (v Volume) IsUnfinished(ctx context.Context, uuid string) bool {
 	return false
 }
 
-var untouchedJournal = regexp.MustCompile(`(?m)^Journal sequence: +0x00000001\nJournal start: +0$`)
+var untouchedJournal = lazyregexp.New(`(?m)^Journal sequence: +0x00000001\nJournal start: +0$`)
 
 // isUnusedExt4 looks through a backup superblock. A file system that was used and then lost its
 // first superblock has the same UUID, but its journal has moved on and it holds files.
 func (v Volume) isUnusedExt4(ctx context.Context, uuid string, backup, blockSize int) bool {
 	at, size := strconv.Itoa(backup), strconv.Itoa(blockSize)
 	header, err := v.run(ctx, "dumpe2fs", "-h", "-o", "superblock="+at, "-o", "blocksize="+size, v.Device)
-	if err != nil || !strings.Contains(header.Stdout, uuid) || !untouchedJournal.MatchString(header.Stdout) {
+	if err != nil || !strings.Contains(header.Stdout, uuid) || !untouchedJournal().MatchString(header.Stdout) {
 		return false
 	}
 	listing, err := v.run(ctx, "debugfs", "-c", "-s", at, "-b", size, "-R", "ls -p /", v.Device)

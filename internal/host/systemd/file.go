@@ -5,10 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/quote"
 )
 
@@ -58,13 +58,13 @@ func (s *Section) Values(key string) (values []string) {
 }
 
 var (
-	keySyntax      = regexp.MustCompile(`^[A-Z][A-Za-z0-9-]*$`)
-	variableSyntax = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	keySyntax      = lazyregexp.New(`^[A-Z][A-Za-z0-9-]*$`)
+	variableSyntax = lazyregexp.New(`^[A-Za-z_][A-Za-z0-9_]*$`)
 )
 
 // CheckKey checks the name of a directive.
 func CheckKey(key string) error {
-	if !keySyntax.MatchString(key) {
+	if !keySyntax().MatchString(key) {
 		return errors.New("is not the name of a systemd directive, such as LimitNOFILE")
 	}
 	return nil
@@ -72,7 +72,7 @@ func CheckKey(key string) error {
 
 // CheckVariable checks the name of an environment variable.
 func CheckVariable(name string) error {
-	if !variableSyntax.MatchString(name) {
+	if !variableSyntax().MatchString(name) {
 		return errors.New("is not a name that systemd passes on: use letters, digits and _, and no digit first")
 	}
 	return nil

@@ -3,12 +3,13 @@ package systemd
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	manager "github.com/coreos/go-systemd/v22/dbus"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // SystemState is initializing, starting, running, degraded, maintenance or stopping.
@@ -38,7 +39,7 @@ func (c *Client) PowerOff(ctx context.Context) error {
 	})
 }
 
-var releaseNumber = regexp.MustCompile(`[0-9]+`)
+var releaseNumber = lazyregexp.New(`[0-9]+`)
 
 // Version is systemd's release, such as 252.
 func (c *Client) Version(ctx context.Context) (int, error) {
@@ -46,7 +47,7 @@ func (c *Client) Version(ctx context.Context) (int, error) {
 	if err != nil {
 		return 0, err
 	}
-	version, err := strconv.Atoi(releaseNumber.FindString(text))
+	version, err := strconv.Atoi(releaseNumber().FindString(text))
 	if err != nil {
 		return 0, fmt.Errorf("systemd gives its version as %q, which holds no number", text)
 	}

@@ -4,11 +4,12 @@ import (
 	"errors"
 	"fmt"
 	"path"
-	"regexp"
 	"strings"
 	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"bootagent/internal/lazyregexp"
 )
 
 // Value is the right side of a directive: one line, or the reason why there is none.
@@ -71,10 +72,10 @@ func Command(args ...string) Value {
 	return Words(words...)
 }
 
-var plainWord = regexp.MustCompile(`^[\w@+=:,./-]+$`)
+var plainWord = lazyregexp.New(`^[\w@+=:,./-]+$`)
 
 func quoteWord(word string) string {
-	if plainWord.MatchString(word) {
+	if plainWord().MatchString(word) {
 		return word
 	}
 	var out strings.Builder
@@ -95,11 +96,11 @@ func quoteWord(word string) string {
 	return `"` + out.String() + `"`
 }
 
-var nameSyntax = regexp.MustCompile(`^[A-Za-z0-9_][\w:.\\-]*(@[\w:.\\-]+)?$`)
+var nameSyntax = lazyregexp.New(`^[A-Za-z0-9_][\w:.\\-]*(@[\w:.\\-]+)?$`)
 
 // CheckName checks the name of a unit, with or without its type.
 func CheckName(name string) error {
-	if full := FullName(name); len(full) > 255 || !nameSyntax.MatchString(strings.TrimSuffix(full, path.Ext(full))) {
+	if full := FullName(name); len(full) > 255 || !nameSyntax().MatchString(strings.TrimSuffix(full, path.Ext(full))) {
 		return errors.New("is not the name of a unit, such as nginx.service or getty@tty1")
 	}
 	return nil

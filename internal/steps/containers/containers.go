@@ -74,7 +74,7 @@ func (s *step) Links(links *bootstrap.Links) {
 }
 
 func (s *step) Converge(ctx context.Context, task *bootstrap.Task) error {
-	if !validName.MatchString(s.name()) {
+	if !validName().MatchString(s.name()) {
 		return fmt.Errorf("%q cannot name a container: Docker wants two characters or more, and a letter or digit first; set container_name", s.name())
 	}
 	found, err := s.survey(ctx, task)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 	"time"
 
@@ -12,6 +11,7 @@ import (
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/docker"
+	"bootagent/internal/lazyregexp"
 )
 
 // ImageSpec holds the keys that the pull takes from a container's entry.
@@ -42,14 +42,14 @@ func (n imageName) tag() string {
 
 type platform string
 
-var platformSyntax = regexp.MustCompile(`^(?:linux/(\w+)(?:/\w+)?)?$`)
+var platformSyntax = lazyregexp.New(`^(?:linux/(\w+)(?:/\w+)?)?$`)
 
 func (p platform) Validate() error {
-	return must(platformSyntax.MatchString(string(p)), "must be linux/ARCH, such as linux/amd64 or linux/arm64")
+	return must(platformSyntax().MatchString(string(p)), "must be linux/ARCH, such as linux/amd64 or linux/arm64")
 }
 
 func (p platform) fits(image *docker.Image) bool {
-	arch := platformSyntax.FindStringSubmatch(string(p))[1]
+	arch := platformSyntax().FindStringSubmatch(string(p))[1]
 	return arch == "" || strings.NewReplacer("x86_64", "amd64", "aarch64", "arm64").Replace(arch) == image.Architecture
 }
 

@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
 
 	"github.com/docker/docker/api/types/mount"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/docker"
+	"bootagent/internal/lazyregexp"
 )
 
 // settle leaves one container for the entry, current and under its name. It is nil only in a dry run.
@@ -76,7 +76,7 @@ func (s *step) create(ctx context.Context, task *bootstrap.Task, found survey) (
 	return s.inspect(ctx, name)
 }
 
-var anonymousVolume = regexp.MustCompile(`^[0-9a-f]{64}$`)
+var anonymousVolume = lazyregexp.New(`^[0-9a-f]{64}$`)
 
 // inheritVolumes returns the definition's mounts, with the old containers' anonymous volumes wherever
 // the new one would get an empty one.
@@ -92,7 +92,7 @@ func inheritVolumes(task *bootstrap.Task, found survey) []mount.Mount {
 	}
 	for _, old := range found.outdated {
 		for _, held := range old.Mounts {
-			if held.Type != mount.TypeVolume || !anonymousVolume.MatchString(held.Name) {
+			if held.Type != mount.TypeVolume || !anonymousVolume().MatchString(held.Name) {
 				continue
 			}
 			target := path.Join("/", held.Destination)

@@ -7,13 +7,13 @@ import (
 	"fmt"
 	"os"
 	"path"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"github.com/docker/docker/api/types/container"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 func (r Rights) apply(host *container.HostConfig) error {
@@ -37,17 +37,17 @@ func (r Rights) apply(host *container.HostConfig) error {
 type device string
 
 var (
-	deviceSyntax = regexp.MustCompile(`^(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?$`)
-	cdiSyntax    = regexp.MustCompile(`^[\w.-]+/[\w.-]+=[\w.:-]+$`)
+	deviceSyntax = lazyregexp.New(`^(/[^:]+)(?::(/[^:]+))?(?::([rwm]{1,3}))?$`)
+	cdiSyntax    = lazyregexp.New(`^[\w.-]+/[\w.-]+=[\w.:-]+$`)
 )
 
 func (d device) Validate() error {
-	return must(deviceSyntax.MatchString(string(d)) || cdiSyntax.MatchString(string(d)),
+	return must(deviceSyntax().MatchString(string(d)) || cdiSyntax().MatchString(string(d)),
 		"must be HOST_PATH[:TARGET][:rwm], or a CDI name such as nvidia.com/gpu=all")
 }
 
 func (d device) apply(host *container.HostConfig) {
-	match := deviceSyntax.FindStringSubmatch(string(d))
+	match := deviceSyntax().FindStringSubmatch(string(d))
 	if match == nil {
 		host.DeviceRequests = append(host.DeviceRequests, container.DeviceRequest{Driver: "cdi", DeviceIDs: []string{string(d)}})
 		return

@@ -3,7 +3,6 @@ package containers
 import (
 	"errors"
 	"net/netip"
-	"regexp"
 	"strconv"
 	"strings"
 
@@ -11,6 +10,7 @@ import (
 	"github.com/docker/go-connections/nat"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/service"
 )
 
@@ -21,13 +21,13 @@ func must(ok bool, otherwise string) error {
 	return nil
 }
 
-var validName = regexp.MustCompile(`^[A-Za-z0-9][\w.-]+$`)
+var validName = lazyregexp.New(`^[A-Za-z0-9][\w.-]+$`)
 
 // objectName names a container, a network or a volume.
 type objectName string
 
 func (n objectName) Validate() error {
-	return must(validName.MatchString(string(n)), "must be two or more letters, digits, _ . and -, with a letter or digit first")
+	return must(validName().MatchString(string(n)), "must be two or more letters, digits, _ . and -, with a letter or digit first")
 }
 
 type label string
@@ -88,10 +88,10 @@ func (s stopSignal) Validate() error {
 
 type restartPolicy string
 
-var restartSyntax = regexp.MustCompile(`^(?:no|always|unless-stopped|on-failure(?::\d{1,9})?)$`)
+var restartSyntax = lazyregexp.New(`^(?:no|always|unless-stopped|on-failure(?::\d{1,9})?)$`)
 
 func (r restartPolicy) Validate() error {
-	return must(restartSyntax.MatchString(string(r)), `must be unless-stopped, always, on-failure, on-failure:N or "no"`)
+	return must(restartSyntax().MatchString(string(r)), `must be unless-stopped, always, on-failure, on-failure:N or "no"`)
 }
 
 func (r restartPolicy) isEndless() bool { return r == "always" || r == "unless-stopped" }

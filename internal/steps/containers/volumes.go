@@ -44,7 +44,7 @@ func (v volume) parse() (mount.Mount, error) {
 		return m, errors.New("must be SOURCE:TARGET or SOURCE:TARGET:OPTIONS, with no colon in a path")
 	case path.IsAbs(m.Source):
 		m.Type, m.Source = mount.TypeBind, path.Clean(m.Source)
-	case !validName.MatchString(m.Source):
+	case !validName().MatchString(m.Source):
 		return m, errors.New("must start with an absolute path or a volume's name")
 	}
 	if len(parts) == 3 {

@@ -4,10 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"strings"
 
 	"bootagent/internal/bootstrap"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/retry"
 )
 
@@ -15,10 +15,10 @@ import (
 var errRefused = errors.New("the Docker daemon failed")
 
 // chatter is a line of the daemon's journal that would bury its complaint.
-var chatter = regexp.MustCompile(`time="[^"]*" level=(?:debug|info|warning) .*?(?: \| |$)`)
+var chatter = lazyregexp.New(`time="[^"]*" level=(?:debug|info|warning) .*?(?: \| |$)`)
 
 func refusedTo(verb, explanation string) error {
-	return fmt.Errorf("%w to %s: %s", errRefused, verb, strings.TrimRight(chatter.ReplaceAllString(explanation, ""), " |"))
+	return fmt.Errorf("%w to %s: %s", errRefused, verb, strings.TrimRight(chatter().ReplaceAllString(explanation, ""), " |"))
 }
 
 // refusal keeps the service's later passes from bouncing every container for the same bad settings.

@@ -5,23 +5,23 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"regexp"
 	"slices"
 	"strings"
 
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/cloud/aws"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/retry"
 )
 
 // ElasticIP is an allocation id or an IPv4 address.
 type ElasticIP string
 
-var allocationID = regexp.MustCompile(`^eipalloc-[0-9a-f]+$`)
+var allocationID = lazyregexp.New(`^eipalloc-[0-9a-f]+$`)
 
 // Validate checks the syntax.
 func (e ElasticIP) Validate() error {
-	if address, _ := netip.ParseAddr(string(e)); !address.Is4() && !allocationID.MatchString(string(e)) {
+	if address, _ := netip.ParseAddr(string(e)); !address.Is4() && !allocationID().MatchString(string(e)) {
 		return errors.New("must be an allocation id, such as eipalloc-0123abcd, or an IPv4 address")
 	}
 	return nil

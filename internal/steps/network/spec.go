@@ -4,11 +4,11 @@ import (
 	"errors"
 	"net/netip"
 	"net/url"
-	"regexp"
 	"strconv"
 	"strings"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/secrets"
 )
 
@@ -75,14 +75,14 @@ func isPort(text string) bool {
 // Exception is what to reach without the proxy. Several may be joined by commas, as in NO_PROXY.
 type Exception string
 
-var hostPattern = regexp.MustCompile(`^(\*|(\*?\.)?[\w-]+(\.[\w-]+)*\.?(:\d+)?)$`)
+var hostPattern = lazyregexp.New(`^(\*|(\*?\.)?[\w-]+(\.[\w-]+)*\.?(:\d+)?)$`)
 
 // Validate checks the syntax.
 func (e Exception) Validate() error {
 	for _, entry := range e.split() {
 		_, notRange := netip.ParsePrefix(entry)
 		_, notAddress := netip.ParseAddr(entry)
-		if notRange != nil && notAddress != nil && !hostPattern.MatchString(entry) {
+		if notRange != nil && notAddress != nil && !hostPattern().MatchString(entry) {
 			return errors.New("must be a host, a domain such as .example.com, an address or a range such as 10.0.0.0/8")
 		}
 	}

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -14,6 +13,7 @@ import (
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/host/command"
 	"bootagent/internal/host/proc"
+	"bootagent/internal/lazyregexp"
 )
 
 // manager is apt or dnf. Only repair and install may use the network.
@@ -101,8 +101,8 @@ func (t transcript) says(phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(string(t), phrase) })
 }
 
-var complaint = regexp.MustCompile(`(?m)^(E: |W: GPG|[Ee]rror|dpkg: error|No match|Public key| Problem| +- | +\S+: Cannot download| \S+ : (Depends|Conflicts|Breaks)).{0,300}$`)
+var complaint = lazyregexp.New(`(?m)^(E: |W: GPG|[Ee]rror|dpkg: error|No match|Public key| Problem| +- | +\S+: Cannot download| \S+ : (Depends|Conflicts|Breaks)).{0,300}$`)
 
 func (t transcript) complaints() string {
-	return proc.LastLines(strings.Join(complaint.FindAllString(string(t), -1), "\n"), 5)
+	return proc.LastLines(strings.Join(complaint().FindAllString(string(t), -1), "\n"), 5)
 }

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"net/url"
 	"path"
-	"regexp"
 	"strings"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 // Spec is an entry of the packages section.
@@ -64,7 +64,7 @@ func (r *Repository) isFlat() bool { return strings.HasSuffix(string(r.Suite), "
 type item string
 
 // A name may not end in a dash, which apt reads as a request to remove the package.
-var itemSyntax = regexp.MustCompile(`^[A-Za-z0-9]([\w.+-]*[\w+])?(:[a-z0-9]+)?(=[A-Za-z0-9]([\w.+~^:*-]*[\w+~*])?)?$`)
+var itemSyntax = lazyregexp.New(`^[A-Za-z0-9]([\w.+-]*[\w+])?(:[a-z0-9]+)?(=[A-Za-z0-9]([\w.+~^:*-]*[\w+~*])?)?$`)
 
 func (i item) Validate() error {
 	isPackageFile := path.Ext(string(i)) == ".deb" || path.Ext(string(i)) == ".rpm"
@@ -75,7 +75,7 @@ func (i item) Validate() error {
 		return errors.New("a package file's name must end in .deb or .rpm")
 	case isPackageFile:
 		return config.Path(i).Validate()
-	case !itemSyntax.MatchString(string(i)):
+	case !itemSyntax().MatchString(string(i)):
 		return errors.New("must be one NAME, NAME=VERSION or path of a package file")
 	}
 	return nil

@@ -3,13 +3,13 @@ package units
 
 import (
 	"errors"
-	"regexp"
 	"strings"
 	"time"
 
 	"bootagent/internal/config"
 	"bootagent/internal/host/account"
 	"bootagent/internal/host/systemd"
+	"bootagent/internal/lazyregexp"
 	"bootagent/internal/managed"
 	"bootagent/internal/secrets"
 	"bootagent/internal/service"
@@ -113,10 +113,10 @@ func (k directiveKey) Validate() error { return systemd.CheckKey(string(k)) }
 
 type credentialName string
 
-var credentialSyntax = regexp.MustCompile(`^\w[\w.-]{0,199}$`)
+var credentialSyntax = lazyregexp.New(`^\w[\w.-]{0,199}$`)
 
 func (n credentialName) Validate() error {
-	if !credentialSyntax.MatchString(string(n)) {
+	if !credentialSyntax().MatchString(string(n)) {
 		return errors.New("must be a file name of letters, digits, dots, dashes and underscores")
 	}
 	return nil

@@ -4,11 +4,11 @@ import (
 	"cmp"
 	"errors"
 	"math"
-	"regexp"
 	"slices"
 	"strings"
 
 	"bootagent/internal/config"
+	"bootagent/internal/lazyregexp"
 )
 
 // Spec is an entry of the users section.
@@ -79,10 +79,10 @@ func (a Account) named(entry string) Account {
 
 type accountName string
 
-var nameSyntax = regexp.MustCompile(`^[A-Za-z_][\w.-]{0,31}$`)
+var nameSyntax = lazyregexp.New(`^[A-Za-z_][\w.-]{0,31}$`)
 
 func (n accountName) Validate() error {
-	if !nameSyntax.MatchString(string(n)) {
+	if !nameSyntax().MatchString(string(n)) {
 		return errors.New("must be a name of at most 32 letters, digits, dots, dashes and underscores that starts with a letter or an underscore")
 	}
 	return nil
