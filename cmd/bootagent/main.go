@@ -13,6 +13,7 @@ import (
 	"bootagent/internal/bootstrap"
 	"bootagent/internal/config"
 	"bootagent/internal/host/proc"
+	_ "bootagent/internal/memory/pace"
 )
 
 const (

@@ -1,3 +1,4 @@
+// Package memory keeps an idle agent small.
 package memory
 
 import (
