@@ -119,7 +119,7 @@ func dial(ctx context.Context) (*dbus.Conn, error) {
 // of the handshake in its buffer until another one comes. Each waits twice as long as the last, or a
 // busy systemd would never answer one in time.
 func ping(conn *dbus.Conn) error {
-	for patience := 50 * time.Millisecond; ; patience *= 2 {
+	for patience := 4 * time.Millisecond; ; patience *= 2 {
 		ctx, cancel := context.WithTimeout(context.Background(), patience)
 		err := conn.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1").CallWithContext(ctx, "org.freedesktop.DBus.Peer.Ping", 0).Err
 		cancel()
