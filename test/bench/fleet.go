@@ -7,6 +7,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"bootagent/test/fleet"
@@ -86,11 +88,25 @@ func startFleet(l *lab, secrets []object) (seconds float64, _ error) {
 }
 
 func measureRolling(l *lab, r *report) error {
-	census, err := fleet.RollingUpdate(l.rollingSize, min(l.rollingSize, 5))
+	batch := min(l.rollingSize, 5)
+	if err := checkInotify(l.rollingSize + batch); err != nil {
+		return err
+	}
+	census, err := fleet.RollingUpdate(l.rollingSize, batch)
 	if err != nil {
 		return err
 	}
 	r.add(fmt.Sprintf("Rolling update of %d VMs: orphaned or missing runners", l.rollingSize), float64(len(census.Orphans)+len(census.Missing)),
 		atMost(0, "%s"), "GitLab holds %d of the %d that were created", census.Runners, census.Created)
+	return nil
+}
+
+// checkInotify finds the limit that would otherwise show as a host that never finishes its boot.
+func checkInotify(hosts int) error {
+	const perHost = 7
+	text, _ := os.ReadFile("/proc/sys/fs/inotify/max_user_instances")
+	if limit, err := strconv.Atoi(strings.TrimSpace(string(text))); err == nil && limit < hosts*perHost {
+		return fmt.Errorf("%d hosts need more inotify instances; lower -rolling-size, or run: sysctl fs.inotify.max_user_instances=%d", hosts, hosts*perHost)
+	}
 	return nil
 }
