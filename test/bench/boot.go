@@ -4,10 +4,15 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
+	"syscall"
 
 	"bootagent/test/testhost"
 )
+
+// bootRuns is more than the other measures take, since Docker's share of a boot varies by a fifth.
+const bootRuns = 9
 
 func measureBoot(l *lab, r *report) error {
 	w, err := newWorkload(l)
@@ -15,14 +20,16 @@ func measureBoot(l *lab, r *report) error {
 		return err
 	}
 	results := samples{}
-	for range runs {
+	for run := range bootRuns {
 		if err := errors.Join(w.withHost(l, bootWithAgent(results)), w.withHost(l, bootWithShell(results))); err != nil {
 			return err
 		}
+		results.add("ratio", results["shell"][run]/results["ours"][run])
 	}
 	ours, shell := results.median("ours"), results.median("shell")
 	ready, path := results.median("ready"), results.median("path")
-	r.add("Whole boot, against cloud-init's `runcmd`", shell/ours, atLeast(3, "%s× as fast"), "%.2f s and %.2f s", ours, shell)
+	r.add("Whole boot, against cloud-init's `runcmd`", shell/ours, atLeast(3, "%s× as fast"), "%.2f s and %.2f s; single pairs from %.2f× to %.2f×",
+		ours, shell, slices.Min(results["ratio"]), slices.Max(results["ratio"]))
 	r.add("Whole boot: the steps, against their critical path", results.median("excess"), atMost(10, "%s%% longer"), "%.2f s and %.2f s", ready, path)
 	r.panels = append(r.panels, panel{"A whole boot: a disk, two downloads, ten secrets, three containers and a runner", []bar{
 		{"A script in cloud-init's runcmd", shell, peerColour},
@@ -98,6 +105,7 @@ func (h workloadHost) boot(files map[string]string, commands ...string) (seconds
 	}
 	h.WriteFile("/var/lib/cloud/seed/nocloud/user-data", "#cloud-config\n"+string(userData), 0o600)
 	h.Sh(enableCloudInit)
+	syscall.Sync() // Or Docker's own syncs would wait for what setting up has written.
 	h.Reboot()
 	if !h.Exists("/run/took") {
 		return 0, fmt.Errorf("runcmd did not finish:\n%s", h.Journal("--unit=cloud-final", "--unit=bootagent"))
