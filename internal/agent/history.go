@@ -63,8 +63,8 @@ func (a *Agent) beginBoot() {
 	}
 }
 
+// saveHistory must follow a showStatus.
 func (a *Agent) saveHistory(report bootstrap.Report) {
-	a.history.begun.Do(a.beginBoot)
 	a.history.mu.Lock()
 	defer a.history.mu.Unlock()
 	if gist := gistOf(report); gist != a.history.gist {

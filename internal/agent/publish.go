@@ -34,7 +34,7 @@ func (a *Agent) showStatus(report bootstrap.Report) {
 
 // withdrawStatus is for a machine that has no config: nothing has failed there, and nothing is booting.
 func (a *Agent) withdrawStatus() {
-	if err := errors.Join(os.Remove(statusPath(a.Run.Dir())), a.State.Delete(bootsKind, latestBoot)); err != nil {
+	if err := errors.Join(a.State.Delete(bootsKind, latestBoot), os.Remove(statusPath(a.Run.Dir()))); err != nil {
 		a.Log.Warn("could not take back the status: " + err.Error())
 	}
 }
@@ -58,6 +58,7 @@ func (a *Agent) writePublic(path string, value any) {
 
 // publishStatus keeps the status file up to date until stop is called, which writes it once more.
 func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
+	a.showStatus(engine.Report()) // A history without a status would pass for the previous boot's.
 	stopping := make(chan struct{})
 	var followers sync.WaitGroup
 	followers.Go(func() { relay(engine, statusInterval, stopping, a.showStatus) })
