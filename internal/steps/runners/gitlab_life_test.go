@@ -231,6 +231,7 @@ func drainOfALeftover(t *testing.T, v *vm) {
 	pruned := make(chan error)
 	go func() { _, err := engine.Prune(ctx); pruned <- err }()
 	v.eventually(func() bool { return strings.Contains(v.systemctl("status"), "draining") })
+	v.eventually(func() bool { return engine.Report().Pruning == "waiting for running jobs to end" })
 	interrupt()
 	require.Error(t, <-pruned)
 
