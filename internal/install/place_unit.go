@@ -66,8 +66,7 @@ func enable(unitPath string) error {
 	if _, err := os.Stat(link); err == nil {
 		return nil
 	}
-	_ = os.Remove(link) // It may lead to a unit file that is gone.
-	if err := errors.Join(atomicfile.MkdirAll(filepath.Dir(link)), os.Symlink(unitPath, link), atomicfile.SyncDir(filepath.Dir(link))); err != nil {
+	if err := atomicfile.Symlink(unitPath, link); err != nil { // It replaces a link to a unit file that is gone.
 		return fmt.Errorf("enable %s: %w", systemd.AgentUnit, err)
 	}
 	return nil
