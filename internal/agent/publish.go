@@ -58,11 +58,15 @@ func (a *Agent) writePublic(path string, value any) {
 
 // publishStatus keeps the status file up to date until stop is called, which writes it once more.
 func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
-	a.showStatus(engine.Report()) // A history without a status would pass for the previous boot's.
+	changed := engine.Changed()
+	a.showStatus(engine.Report()) // First: a history without a status would pass for the previous boot's.
 	stopping := make(chan struct{})
 	var followers sync.WaitGroup
-	followers.Go(func() { relay(engine, statusInterval, stopping, a.showStatus) })
-	followers.Go(func() { relay(engine, historyInterval, stopping, a.saveHistory) })
+	followers.Go(func() { relay(engine, changed, statusInterval, stopping, a.showStatus) })
+	followers.Go(func() {
+		a.saveHistory(engine.Report())
+		relay(engine, changed, historyInterval, stopping, a.saveHistory)
+	})
 	return func() {
 		close(stopping)
 		followers.Wait()
@@ -70,11 +74,9 @@ func (a *Agent) publishStatus(engine *bootstrap.Engine) (stop func()) {
 	}
 }
 
-// relay passes on the engine's report, and again after each change, at most once in an interval.
-func relay(engine *bootstrap.Engine, interval time.Duration, stopping <-chan struct{}, write func(bootstrap.Report)) {
+// relay passes on the engine's report after each change, at most once in an interval.
+func relay(engine *bootstrap.Engine, changed <-chan struct{}, interval time.Duration, stopping <-chan struct{}, write func(bootstrap.Report)) {
 	for {
-		changed := engine.Changed()
-		write(engine.Report())
 		select {
 		case <-stopping:
 			return
@@ -85,5 +87,7 @@ func relay(engine *bootstrap.Engine, interval time.Duration, stopping <-chan str
 			return
 		case <-changed:
 		}
+		changed = engine.Changed()
+		write(engine.Report())
 	}
 }
