@@ -102,7 +102,6 @@ func (h workloadHost) check() error {
 			return fmt.Errorf("app%d does not serve its secret: %d %s", n, status, secret)
 		}
 	}
-	job := h.gitlab.AddJob(0)
-	h.Eventually("the runner to do a job", func() bool { return h.gitlab.Job(job).State == gitlab.Success })
+	h.RunJob(h.gitlab.Server)
 	return nil
 }

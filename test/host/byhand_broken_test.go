@@ -79,7 +79,7 @@ units:
 	h.MustRun("sed", "-i", "s/timeout: 1s/timeout: 5m/", "/root/vm.yaml")
 	h.MustRun("systemctl", "restart", "bootagent")
 	// Not the status: it counts units.app as done while the new agent is still looking at it.
-	h.Eventually("the pass to end", func() bool { return strings.Contains(h.Journal(), "ready after") })
+	h.WaitJournal("ready after")
 	h.Eventually("the banner to go", func() bool { return !h.Exists("/run/motd.d/90-bootagent") })
 	assert.False(t, h.Exists("/etc/profile.d/bootagent-failed.sh"))
 

@@ -100,7 +100,9 @@ containers:
 	h.configure("")
 	h.MustApply()
 	assert.Contains(t, h.names(), "renamed", "apply prunes only when asked")
-	assert.Regexp(t, `ready after .*; removed what the config no longer names`, h.Apply("--prune").Stderr)
+	pruned := h.Apply("--prune")
+	require.Zero(t, pruned.Code, pruned.Stderr)
+	assert.Regexp(t, `ready after .*; removed what the config no longer names`, pruned.Stderr)
 	assert.Equal(t, []string{"theirs"}, h.names())
 	assert.Len(t, strings.Fields(h.MustRun("docker", "volume", "ls", "--quiet")), 2, "no volume is removed, and none is left over")
 }
