@@ -51,13 +51,14 @@ The exit code is 1 if some part failed; the other parts are done all the same.`,
 }
 
 func undoDrain(command *cobra.Command, g *globals) error {
-	wasDrained, err := g.agent(g.machine()).Undo(command.Context())
+	m := g.machine()
+	wasDrained, err := g.agent(m).Undo(command.Context())
 	if err != nil {
 		return err
 	}
 	message := "This VM is not drained."
 	if wasDrained {
-		status, err := agent.AwaitStatus(command.Context(), g.runDir)
+		status, err := agent.AwaitStatus(command.Context(), g.runDir, m.systemd)
 		if err != nil {
 			return err
 		}

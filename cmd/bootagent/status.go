@@ -58,7 +58,7 @@ func (o statusOptions) read(ctx context.Context, g *globals) (agent.Status, erro
 	case o.wait:
 		ctx, cancel := context.WithTimeout(ctx, o.timeout)
 		defer cancel()
-		return agent.AwaitStatus(ctx, g.runDir)
+		return agent.AwaitStatus(ctx, g.runDir, g.machine().systemd)
 	}
 	return agent.ReadStatus(g.runDir)
 }

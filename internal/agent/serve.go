@@ -24,17 +24,18 @@ type Service struct {
 // Serve keeps the VM at work while no notice is in force, and drained while one is, until stop
 // ends. If that is because the machine shuts down, it drains first.
 func (s *Service) Serve(stop context.Context) error {
-	// First, so that nothing which is ordered after the agent waits for the converge.
-	notifyReady()
 	ctx, exit := context.WithCancel(context.WithoutCancel(stop))
 	defer exit()
-	go feedWatchdog(ctx)
 	leave, err := s.announce(ctx)
 	if err != nil {
 		return err
 	}
 	defer leave()
 	defer s.publishProbes()()
+	// Only now, so that a command which follows the unit's start finds the service.
+	// No later, so that nothing which is ordered after the agent waits for the converge.
+	notifyReady()
+	go feedWatchdog(ctx)
 	s.Lifecycle.Watch(ctx, s.Monitor)
 	defer context.AfterFunc(stop, func() {
 		if s.Lifecycle.NoticeShutdown(ctx) {

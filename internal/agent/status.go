@@ -30,9 +30,11 @@ type Status struct {
 }
 
 // IsAgentRunning reports whether the status can still change without a new command.
-// A service that started after it was written is about to take it over.
-func (s Status) IsAgentRunning() bool {
-	return s.isRunning() || s.IsWatched() && s.Service.StartedAt.After(s.UpdatedAt)
+func (s Status) IsAgentRunning() bool { return s.isRunning() || s.predatesService() }
+
+// predatesService reports that the service started after the status was written, and is about to take it over.
+func (s Status) predatesService() bool {
+	return s.IsWatched() && !s.IsOfService() && s.Service.StartedAt.After(s.UpdatedAt)
 }
 
 // IsWatched reports whether the service is running.
@@ -59,6 +61,7 @@ func (s Status) NeedsHelp() bool {
 
 // ReadStatus reads the status from a run directory.
 func ReadStatus(runDir string) (status Status, err error) {
+	service := readService(runDir) // First: a service that has ended by now has had its last word.
 	content, err := os.ReadFile(statusPath(runDir))
 	if errors.Is(err, fs.ErrNotExist) {
 		return status, ErrNoStatus
@@ -68,7 +71,7 @@ func ReadStatus(runDir string) (status Status, err error) {
 	if err := json.Unmarshal(content, &status); err != nil {
 		return Status{}, fmt.Errorf("%s is damaged (%w); the next bootagent apply writes it again", statusPath(runDir), err)
 	}
-	status.Service = readService(runDir)
+	status.Service = service
 	status.AgentRunning = status.IsAgentRunning()
 	return status, nil
 }

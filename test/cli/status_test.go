@@ -66,3 +66,28 @@ func TestStatusTellsOfAProbeThatFailsAndAServiceThatStopped(t *testing.T) {
 	s.stop(service)
 	assert.Contains(t, s.run("status").stdout, "but the service has stopped")
 }
+
+func TestWaitLooksPastAFailureWhileTheServiceReadsItsConfig(t *testing.T) {
+	t.Parallel()
+	s := newSandbox(t)
+	s.write("config.yaml", "version: 1\nfile: {}\n")
+	require.Equal(t, 2, s.run("run").code)
+
+	var isAsked atomic.Bool
+	answer := make(chan struct{})
+	source := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		isAsked.Store(true)
+		select {
+		case <-answer:
+			_, _ = w.Write([]byte("version: 1\n"))
+		case <-r.Context().Done():
+		}
+	}))
+	t.Cleanup(source.Close)
+	s.start("run", "--config", source.URL)
+	s.eventually("the service to ask for its config", isAsked.Load)
+	assert.Contains(t, s.run("status", "--wait", "--timeout", "200ms").stderr, "the service is still starting")
+
+	close(answer)
+	assert.Regexp(t, `^ready`, s.mustRun("status", "--wait").stdout)
+}

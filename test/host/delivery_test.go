@@ -68,7 +68,7 @@ func deliveryWithABadServer(t *testing.T, downloader string) {
 	// The agent's unit cannot start until the one that runs the stub has ended, as with bootcmd.
 	h.WriteFile("/etc/systemd/system/early.service", "[Unit]\nBefore=network-online.target\n[Service]\nType=oneshot\nExecStart='"+strings.Join(stub, "' '")+"'\n", 0o644)
 	h.MustRun("systemctl", "start", "early")
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Equal(t, "one", h.ReadFile("/var/lib/mark"))
 	assert.False(t, h.Exists("/ran-unverified"))
 	assert.Contains(t, h.Journal("-u", "early"), "gave no file with the sha256 "+digest)
@@ -101,14 +101,14 @@ func TestDeliveryStubAtEveryBootOfCOS(t *testing.T) {
 	digest := origin.Put("/bootagent", h.Program("bootagent"))
 	stub := deliveryCloudConfig(t, h, deliveryConfig("one"), "--sha256", runtime.GOARCH+"="+digest, "--url", origin.URL+"/bootagent")
 	h.MustRun(stub...)
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Contains(t, h.Sh("systemctl cat bootagent"), "/var/lib/google/bootagent/bootagent")
 
 	h.Reboot()
 	require.False(t, h.Exists("/etc/systemd/system/bootagent.service"))
 	h.Eventually("the user data's files", func() bool { return h.Show("user-data", "ExecMainExitTimestampMonotonic") != "0" })
 	h.MustRun(stub...)
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Equal(t, 1, origin.Requests("/bootagent"))
 }
 
@@ -185,7 +185,7 @@ func TestTheServiceComesBackAfterACrashButNotAfterABadConfig(t *testing.T) {
 
 	h.Configure(deliveryConfig("one"))
 	h.StartService()
-	h.WaitState("ready")
+	h.WaitReady()
 
 	// The watchdog's signal. Go ends on it as it does on a panic.
 	h.MustRun("kill", "-ABRT", h.Show("bootagent", "MainPID"))
@@ -194,4 +194,31 @@ func TestTheServiceComesBackAfterACrashButNotAfterABadConfig(t *testing.T) {
 	})
 	require.Equal(t, "1", h.Show("bootagent", "NRestarts"))
 	assert.Regexp(t, `(?s)goroutine 1 .*code=killed`, h.Journal("-u", "bootagent"), "a stack trace, and no core dump")
+}
+
+func TestWaitLooksPastASuccessWhileTheServiceIsQueued(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	h.Configure(deliveryConfig("one"))
+	h.MustApply()
+	h.WriteFile("/etc/systemd/system/slow.service", "[Unit]\nBefore=bootagent.service\n[Service]\nType=oneshot\nExecStart=/bin/sleep infinity\n", 0o644)
+	h.MustRun("systemctl", "start", "--no-block", "slow")
+	h.Configure("version: 1\nflies: {}")
+	h.StartService()
+
+	// Root asks systemd directly, and other users over the bus.
+	for _, user := range []string{"0", "65534"} {
+		early := h.Run("setpriv", "--reuid="+user, "bootagent", "status", "--wait", "--timeout", "1s")
+		assert.Equal(t, 1, early.Code, user)
+		assert.Contains(t, early.Stderr, "the service is still starting", user)
+	}
+
+	waiting := h.Start("bootagent", "status", "--wait")
+	h.MustRun("systemctl", "stop", "slow")
+	assert.Contains(t, waiting.Wait().Stdout, `did you mean "files"?`)
+
+	h.Configure(deliveryConfig("two"))
+	h.Sh("systemctl restart bootagent && bootagent status --wait")
+	assert.Equal(t, "two", h.ReadFile("/var/lib/mark"))
+	h.MustRun("bootagent", "status", "--wait", "--timeout", "0")
 }

@@ -24,6 +24,14 @@ func IsQueued(err error) bool {
 	return is
 }
 
+// IsAboutToStart reports whether a start or a restart of the unit is queued or under way.
+func (c *Client) IsAboutToStart(ctx context.Context, unit string) (bool, error) {
+	jobs, err := c.jobs(ctx)
+	return slices.ContainsFunc(jobs, func(job manager.JobStatus) bool {
+		return job.Unit == unit && (job.JobType == "start" || job.JobType == "restart")
+	}), err
+}
+
 // queuedBehind follows the ordering among pending jobs, from unit back to one that must not be waited for.
 func (c *Client) queuedBehind(ctx context.Context, unit string) string {
 	jobs, err := c.jobs(ctx)
