@@ -29,7 +29,7 @@ func measureIdle(l *lab, r *report) error {
 	return w.withHost(l, func(bare workloadHost) error {
 		bare.Configure(bare.configWithoutWorkloads())
 		bare.StartService()
-		bare.WaitState("ready")
+		bare.WaitReady()
 		return w.withHost(l, func(full workloadHost) error {
 			if _, err := full.bootAgent(); err != nil {
 				return err

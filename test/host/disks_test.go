@@ -29,7 +29,7 @@ func TestDisksAcrossBoots(t *testing.T) {
 	assert.Equal(t, blank, disk.Digest())
 
 	h.StartService()
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Contains(t, h.MustRun("cat", "/proc/1/mounts"), disk.Device+" /mnt/disks/data ext4", "the unit's mount reaches the host")
 	h.Sh(`setpriv --reuid 100 --regid 1000 --clear-groups sh -c 'echo kept >/mnt/disks/data/precious'`)
 	assert.Equal(t, fstab, h.Run("cat", "/etc/fstab").Stdout)
@@ -40,7 +40,7 @@ func TestDisksAcrossBoots(t *testing.T) {
 	assert.Equal(t, "pending", h.Status().Step("files.note").State)
 	assert.Empty(t, h.MustRun("ls", "-A", "/mnt/disks/data"))
 	disk.Attach()
-	assert.Equal(t, []string{"disks.data"}, h.WaitState("ready").Changed())
+	assert.Equal(t, []string{"disks.data"}, h.WaitReady().Changed())
 	assert.Equal(t, "kept", h.MustRun("cat", "/mnt/disks/data/precious"))
 }
 

@@ -152,7 +152,7 @@ func TestExamplesGitLabAbandonsABadDownloadAndTakesTheReadmesLayer(t *testing.T)
 	m.AddLayer("timeout.yaml", "downloads: {machine: {timeout: 5s}}")
 
 	m.StartService()
-	m.WaitState("failed")
+	m.WaitStatus("the boot to fail", func(s testhost.Status) bool { return s.State == "failed" })
 	m.member.Announce("InService")
 	m.member.Begin(aws.LaunchHook)
 	assert.Equal(t, aws.LaunchHook+" ABANDON", m.awaitHook(1))

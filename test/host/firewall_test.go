@@ -186,7 +186,7 @@ firewall: {web: 80}
 		assert.Equal(t, "pending", h.Status().Step("health").State)
 
 		h.WriteFile("/run/port", "9180", 0o644)
-		h.WaitState("ready")
+		h.WaitReady()
 		assert.Equal(t, "hello", h.ReadFile("/etc/app/motd"))
 		assert.Equal(t, 2, strings.Count(h.Sh("iptables -S; ip6tables -S"), "--dport 9180"))
 		h.Reboot()

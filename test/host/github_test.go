@@ -92,7 +92,7 @@ runners:
 	assert.Contains(t, plan, "register the runner at")
 	assert.Zero(t, server.Created())
 	h.StartService()
-	h.WaitState("ready")
+	h.WaitReady()
 
 	// The decoy shows that the search can find what a job may read. The brackets keep it from finding its own arguments.
 	keyLine := strings.Split(github.AppKey(), "\n")[5]
@@ -114,7 +114,7 @@ runners:
 	h.WaitOff()
 	assert.Equal(t, github.Success, server.Job(job).State)
 	h.Boot()
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Len(t, server.Runners(), 2)
 	assert.Equal(t, 2, server.Created(), "a reboot keeps the registrations")
 

@@ -51,7 +51,7 @@ runners:
 
 	// The worst case for clean: the machine has been in service.
 	h.StartService()
-	h.WaitState("ready")
+	h.WaitReady()
 	require.Len(t, server.Runners(), 1)
 	first, systemID := server.Runners()[0], h.ReadFile("/etc/gitlab-runner/.runner_system_id")
 	search := fmt.Sprintf("grep -rlsF -D skip -e %s -e %s -e %s -e %s /etc /var/lib/bootagent /run/bootagent /var/lib/docker/containers || true",
@@ -70,7 +70,7 @@ runners:
 	h.Sh("for dir in /opt/bin /opt/tools; do cp -a $dir $dir.new; rm -r $dir; mv $dir.new $dir; done")
 	cloud.IMDS.SetIdentity("i-0fedcba9876543210", aws.Region)
 	h.Reboot()
-	changed := h.WaitState("ready").Changed()
+	changed := h.WaitReady().Changed()
 	assert.Equal(t, baked, fetches())
 	assert.ElementsMatch(t, []string{"files.key", "units.helper", "containers.app", "runners.ci"}, changed)
 	require.Len(t, server.Runners(), 1)

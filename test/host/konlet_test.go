@@ -82,7 +82,7 @@ func TestKonletDeclarationBootsOnCOS(t *testing.T) {
 	h.MustRun("systemctl", "stop", "konlet-startup")
 
 	get := func(path string) string { return h.WaitHTTP("http://127.0.0.1:8080"+path, 200) }
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Equal(t, "{{.Name}}\n1.10", get("/args"))
 	assert.Equal(t, "{{ .secrets.none }} $HOME", get("/env/GREETING"))
 	assert.Equal(t, "010", get("/env/NUMBER"))
@@ -98,7 +98,7 @@ func TestKonletDeclarationBootsOnCOS(t *testing.T) {
 	t.Log("a reboot pulls again, and keeps the disk")
 	registry.Publish("app:latest", testhost.Image{Program: "webapp", Env: []string{"RELEASE=2"}})
 	h.Reboot()
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Equal(t, "2", get("/env/RELEASE"))
 	require.Equal(t, 2, strings.Count(get("/file/data/events"), "started"))
 	assert.False(t, h.Exists(mounts+"/tmpfss/tmpfs-0/file"))

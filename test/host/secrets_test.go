@@ -31,7 +31,7 @@ files:
 	require.False(t, h.Exists("/run/both"))
 
 	cloud.SetParameter("/tokens/"+aws.InstanceID, "canary-once")
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Equal(t, "canary-once canary-first", h.ReadFile("/run/both"))
 	_, left := cloud.Parameter("/tokens/" + aws.InstanceID)
 	assert.False(t, left)
@@ -40,7 +40,7 @@ files:
 	h.Eventually("the refresh", func() bool { return h.ReadFile("/run/both") == "canary-once canary-second" })
 
 	h.Reboot()
-	h.WaitState("ready")
+	h.WaitReady()
 	assert.Equal(t, "canary-once canary-second", h.ReadFile("/run/both"))
 	leaks := h.Leaks("canary-once", "canary-first", "canary-second")
 	require.Len(t, leaks, 1, "only the saved copy")

@@ -188,7 +188,7 @@ units:
 
 	// At boot, the agent starts units that are ordered before it.
 	h.StartService()
-	h.WaitState("ready")
+	h.WaitReady()
 	h.Reboot()
 	h.WaitHTTP(testhost.HealthURL+"/readyz", http.StatusOK)
 	// At shutdown the agent goes first, so it is its drain that stops the unit, and not systemd.

@@ -82,7 +82,7 @@ func TestPackagesThroughTheirLife(t *testing.T) {
 			assert.Empty(t, h.Sh("systemd-analyze verify bootagent.service 2>&1"))
 			h.WriteFile("/root/config.yaml", "version: 1\n", 0o600)
 			h.Sh("bootagent install -c /root/config.yaml")
-			h.WaitState("ready")
+			h.WaitReady()
 			assert.Contains(t, show("FragmentPath"), "/lib/systemd/system/")
 
 			// An upgrade restarts it, with the same flags.

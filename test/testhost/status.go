@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Status is what `bootagent status --json` prints. It is declared apart from
@@ -53,18 +54,14 @@ func (h *Host) Status() Status {
 	return status
 }
 
-// WaitState waits until bootagent's state is the given one, such as "ready".
-func (h *Host) WaitState(state string) Status {
-	h.t.Helper()
-	return h.WaitStatus("bootagent to be "+state, func(s Status) bool { return s.State == state })
-}
-
-// WaitReady waits for the service's boot to end, and fails at once if it has failed.
+// WaitReady waits for the service's boot to end, and fails if the boot has failed.
 func (h *Host) WaitReady() Status {
 	h.t.Helper()
-	status := h.WaitStatus("the boot to end", func(s Status) bool { return s.State != "booting" })
-	if status.State != "ready" {
-		h.t.Fatalf("the boot is %s\n%s", status.State, h.Run("bootagent", "status").Output())
+	// It gives up first, so that it can say what the boot waits for.
+	waited := h.Run("bootagent", "status", "--wait", "--timeout", (Patience - 5*time.Second).String())
+	status := h.Status()
+	if status.State != "ready" || waited.Stderr != "" {
+		h.t.Fatalf("the boot is %s\n%s", status.State, waited)
 	}
 	return status
 }
@@ -75,7 +72,8 @@ func (h *Host) WaitStatusText(text string) {
 	h.Eventually("the status to say "+text, func() bool { return strings.Contains(h.Run("bootagent", "status").Stdout, text) })
 }
 
-// WaitStatus waits until bootagent has a status that meets the condition.
+// WaitStatus waits until bootagent has a status that meets the condition. Unlike WaitReady, it
+// accepts one that an earlier agent has left.
 func (h *Host) WaitStatus(what string, condition func(Status) bool) (status Status) {
 	h.t.Helper()
 	h.Eventually(what, func() bool {
