@@ -46,7 +46,7 @@ func (t Tree) ArchivePath() string { return t.archiveIn(t.scratchDir()) }
 // scratchDir is on Dir's file system, which may be a mount of its own. A Dir that does not exist
 // is prepared beside its place, and appears whole.
 func (t Tree) scratchDir() string {
-	if _, err := os.Stat(t.Dir); err == nil {
+	if _, err := os.Lstat(t.Dir); err == nil {
 		return t.Dir
 	}
 	return filepath.Dir(t.Dir)

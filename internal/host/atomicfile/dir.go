@@ -2,6 +2,7 @@ package atomicfile
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -25,6 +26,9 @@ func mkdirAll(dir string) error {
 			return &fs.PathError{Op: "mkdir", Path: dir, Err: syscall.ENOTDIR}
 		}
 		return nil
+	} else if target, linkErr := os.Readlink(dir); linkErr == nil && errors.Is(err, fs.ErrNotExist) {
+		// What it leads to may belong on a disk that is not mounted yet.
+		return fmt.Errorf("%s is a link to %s, which does not exist; make that directory first, or remove the link", dir, target)
 	}
 	parent := filepath.Dir(dir)
 	if parent != dir {

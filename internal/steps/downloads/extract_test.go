@@ -202,3 +202,17 @@ func TestArchivesCanShareADirectory(t *testing.T) {
 	}
 	assert.Equal(t, want, r.files())
 }
+
+func TestALinkToAMissingDirectoryIsNamedAndKept(t *testing.T) {
+	r := newRig(t)
+	require.NoError(t, os.Symlink("elsewhere", r.path("app")))
+	offer := r.offerTar(file("a", "a"))
+	for _, keys := range []string{"extract: $DIR/app", "extract: $DIR/app/below", "path: $DIR/app/a.tgz"} {
+		r.fails(offer+", "+keys, "$DIR/app is a link to elsewhere, which does not exist")
+		assert.Equal(t, files{"app": "-> elsewhere"}, r.files(), keys)
+	}
+
+	require.NoError(t, os.Mkdir(r.path("elsewhere"), 0o755))
+	r.succeeds(offer + ", extract: $DIR/app")
+	assert.Equal(t, files{"app": "-> elsewhere", "elsewhere/a": "a"}, r.files())
+}
