@@ -203,7 +203,7 @@ func TestWaitLooksPastASuccessWhileTheServiceIsQueued(t *testing.T) {
 	h.MustApply()
 	h.WriteFile("/etc/systemd/system/slow.service", "[Unit]\nBefore=bootagent.service\n[Service]\nType=oneshot\nExecStart=/bin/sleep infinity\n", 0o644)
 	h.MustRun("systemctl", "start", "--no-block", "slow")
-	h.Configure("version: 1\nflies: {}")
+	h.Configure("version: 1\ncommands: {broken: {run: [/bin/false]}}")
 	h.StartService()
 
 	// Root asks systemd directly, and other users over the bus.
@@ -215,7 +215,9 @@ func TestWaitLooksPastASuccessWhileTheServiceIsQueued(t *testing.T) {
 
 	waiting := h.Start("bootagent", "status", "--wait")
 	h.MustRun("systemctl", "stop", "slow")
-	assert.Contains(t, waiting.Wait().Stdout, `did you mean "files"?`)
+	verdict := waiting.Wait()
+	assert.Equal(t, 1, verdict.Code)
+	assert.Contains(t, verdict.Stdout, "commands.broken failed")
 
 	h.Configure(deliveryConfig("two"))
 	h.Sh("systemctl restart bootagent && bootagent status --wait")

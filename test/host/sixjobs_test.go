@@ -53,6 +53,7 @@ func TestSixJobsTakeABlankHostToAHealthyOne(t *testing.T) {
 		h.WriteFile("/sbin/e2fsck", "#!/bin/sh\necho check >> /checks\nexec /sbin/e2fsck.real \"$@\"\n", 0o755)
 		assert.Empty(t, h.MustApply().Changed())
 		h.StartService()
+		h.WaitJournal("ready after", "-u", "bootagent") // Readiness is inherited, and comes before the service has looked.
 		h.WaitHTTP(testhost.HealthURL+"/readyz", 200)
 		assert.False(t, h.Exists("/checks"), "a mounted disk must not be checked")
 		assert.Equal(t, "started\n", h.ReadFile(sixjobs.Events))
