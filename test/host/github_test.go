@@ -171,3 +171,27 @@ runners:
 	assert.NotContains(t, h.Run("bootagent", "clean").Output(), "no credentials")
 	assert.Empty(t, server.Runners())
 }
+
+func TestARunnerThatChangesItsKindIsLeftAloneAfterThePrune(t *testing.T) {
+	t.Parallel()
+	h := testhost.New(t, testhost.Options{})
+	before, after, origin := h.UseGitLab(), github.New(), h.UseOrigin()
+	h.InstallProgram("gitlab-runner")
+	common := fmt.Sprintf(`
+version: 1
+users: { ci: {} }
+files: { settings: { path: /etc/ci.conf, content: a } }
+downloads:
+  runner: { url: "%s/runner.tar", sha256: %s, extract: /opt/ci, owner: ci }
+runners:
+  ci:
+    watch: /etc/ci.conf
+`, origin.URL, origin.Put("/runner.tar", githubArchive(t, h)))
+	h.Configure(common + "    gitlab: { url: " + before.URL + ", token: " + before.AddRunner() + ", config: { executor: shell } }")
+	h.MustApply()
+
+	h.Configure(common + "    github: { url: " + h.Serve(after).URL + "/example, access_token: " + github.PersonalToken + ", directory: /opt/ci, user: ci }")
+	h.MustApply("--prune")
+	assert.Equal(t, "not-found", h.Show("gitlab-runner", "LoadState"))
+	assert.Empty(t, h.MustApply().Changed())
+}

@@ -2,6 +2,7 @@ package runners_test
 
 import (
 	"context"
+	"log/slog"
 	"strings"
 	"testing"
 	"time"
@@ -28,7 +29,11 @@ func (h *hub) drainsAfter(finish func()) {
 
 func githubDrain(t *testing.T, h *hub, keys string) {
 	h.mustConverge(keys)
+	var log strings.Builder
+	h.ending.Task.Log = slog.New(slog.NewTextHandler(&log, nil))
 	require.NoError(t, h.drain())
+	assert.Contains(t, log.String(), "drain github-runner-")
+	assert.NotContains(t, log.String(), "a running job", "it is idle")
 	assert.Empty(t, h.Runners())
 	assert.False(t, h.isOver())
 
