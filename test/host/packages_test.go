@@ -62,6 +62,33 @@ func TestPackagesWithApt(t *testing.T) {
 	assert.Contains(t, r.Apply().Output(), "this host has no package manager")
 }
 
+func TestPackagesThatWereCutOffWhileUnpackingAreInstalledAgain(t *testing.T) {
+	t.Parallel()
+	r := newPackagesRig(t, "apt")
+	const loose = "/srv/repo/files/loose-1.0-1.deb"
+	// The states are those that a killed dpkg leaves.
+	for _, c := range []struct{ what, unpacked, cutOff, state, install, want string }{
+		{"a wanted package", "locked", "locked", "half-installed", "locked", "locked=1.0-1"},
+		{"a dependency", "library", "library", "half-installed", "alpha", "alpha=2.0-1 library=1.0-1"},
+		{"beside one that lacks its dependency", "alpha locked", "locked", "half-installed", "locked", "alpha=1.0-1 library=1.0-1 locked=1.0-1"},
+		{"a dependency of one that is unpacked", "library alpha", "library", "half-installed", "alpha", "alpha=1.0-1 library=1.0-1"},
+		{"one that the entry does not name", "library alpha", "alpha", "half-installed", "locked", "alpha=1.0-1 library=1.0-1 locked=1.0-1"},
+		{"a file", "library loose", "loose", "unpacked", loose, "library=1.0-1 loose=1.0-1"},
+		{"a version that the mirror has dropped", "flaky", "flaky", "half-installed", "flaky", "flaky=1.0-1"},
+	} {
+		r.Sh(fmt.Sprintf(`dpkg --purge --force-all alpha library locked loose flaky
+			for name in %s; do dpkg --unpack /srv/repo/*/$name-1.0-1.deb; done
+			sed -i '/^Package: %s$/,/^$/s/^Status: .*/Status: install reinstreq %s/' /var/lib/dpkg/status
+			sed -i '/^Package: flaky$/,/^$/s/^Version: .*/Version: 0.9-1/' /var/lib/dpkg/status`, c.unpacked, c.cutOff, c.state))
+		r.configure(r.key, c.install, "timeout: 60s")
+		result := r.Apply()
+		assert.Zero(t, result.Code, "%s\n%s", c.what, result)
+		assert.Empty(t, r.Run("dpkg", "--audit").Stdout, c.what)
+		versions := r.Run("dpkg-query", "--show", "--showformat=${Package}=${Version} ", "alpha", "library", "locked", "loose", "flaky").Stdout
+		assert.Equal(t, c.want+" ", versions, c.what)
+	}
+}
+
 func TestPackagesWithDnf(t *testing.T) {
 	t.Parallel()
 	r := newPackagesRig(t, "dnf")

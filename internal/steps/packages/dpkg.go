@@ -3,12 +3,9 @@ package packages
 import (
 	"context"
 	"errors"
-	"os"
-	"slices"
 	"strings"
 
 	"bootagent/internal/host/locks"
-	"bootagent/internal/retry"
 )
 
 const (
@@ -50,40 +47,4 @@ func (a apt) inspect(ctx context.Context, file string) (installed, error) {
 
 func (apt) free(context.Context) error {
 	return locks.Free(dpkgDir+"/lock-frontend", dpkgDir+"/lock", "/var/lib/apt/lists/lock", "/var/cache/apt/archives/lock")
-}
-
-func (a apt) repair(ctx context.Context) error {
-	if interrupted, err := a.isInterrupted(ctx); !interrupted {
-		return err
-	}
-	return a.task.Change("finish an interrupted installation", func() error {
-		output, err := a.run(ctx, "dpkg", "--force-confdef", "--force-confold", "--configure", "--pending")
-		if err != nil && (ctx.Err() != nil || output.says("locked by another process")) {
-			return retry.Transient(err)
-		}
-		if interrupted, err := a.isInterrupted(ctx); !interrupted {
-			return err
-		}
-		// A package was half unpacked, or its dependencies had not been yet. It takes apt to fetch them.
-		_, _ = a.refresh(ctx) // What is missing for want of it shows next.
-		if _, err := a.change(ctx, "install", "--fix-broken"); retry.IsTransient(err) {
-			return err
-		} else if err != nil {
-			a.task.Log.Warn("going on, since the packages to install may mend it: " + err.Error())
-		}
-		return nil
-	})
-}
-
-func (a apt) isInterrupted(ctx context.Context) (bool, error) {
-	if journal, _ := os.ReadDir(dpkgDir + "/updates"); len(journal) > 0 {
-		return true, nil
-	}
-	output, err := a.query(ctx, "dpkg-query", "--show", dpkgFormat)
-	for status := range parseDpkg(output) {
-		if !slices.Contains([]string{"installed", "not-installed", "config-files"}, status) {
-			return true, nil
-		}
-	}
-	return false, err
 }
