@@ -41,10 +41,11 @@ func newVM(t *testing.T, provider cloud.Provider) *vm {
 			bootstrap.Define(bootstrap.Section{Name: StepID, Single: true}, func(_ string, s Settings) bootstrap.Step { return settingsStep{settings: s} }),
 		}
 	})
-	v.agent.Env.Log = slog.New(slog.DiscardHandler) // The watchers may log as the test ends.
+	v.agent.Env.Log = slog.New(slog.DiscardHandler) // A heartbeat may log as the test ends.
 	client := web.New(web.Options{})
 	v.Manager = New(Machine{Log: v.agent.Env.Log, Run: v.agent.Env.Run, Cloud: cloud.New(provider, client), System: v, Prober: &health.Prober{Web: client}})
 	v.agent.Env.InWarmPool = v.InWarmPool
+	t.Cleanup(v.watchers.Wait) // Before their run directory is removed.
 	return v
 }
 

@@ -45,6 +45,7 @@ type Manager struct {
 	target atomic.Pointer[string]
 	// monitor is set only in the service.
 	monitor    *health.Monitor
+	watchers   sync.WaitGroup
 	isHookOpen atomic.Bool
 
 	mu      sync.Mutex
@@ -63,16 +64,17 @@ func New(machine Machine) *Manager {
 func (m *Manager) Watch(ctx context.Context, monitor *health.Monitor) {
 	m.monitor = monitor
 	m.withdraw(shutdown) // The run directory survives a soft reboot.
-	go m.endOnFailure(ctx)
-	go m.endOnFinish(ctx)
+	start := func(watch func(context.Context)) { m.watchers.Go(func() { watch(ctx) }) }
+	start(m.endOnFailure)
+	start(m.endOnFinish)
 	switch {
 	case m.isOnEC2():
-		go m.watchEC2(ctx)
-		go m.answerHooks(ctx)
+		start(m.watchEC2)
+		start(m.answerHooks)
 	case m.Cloud.Provider == cloud.GCP:
-		go m.watchPreemption(ctx)
-		go m.watchMaintenance(ctx)
-		go m.publishState(ctx)
+		start(m.watchPreemption)
+		start(m.watchMaintenance)
+		start(m.publishState)
 	}
 }
 
