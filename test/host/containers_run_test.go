@@ -102,7 +102,6 @@ containers:
 	for script, want := range map[string]string{
 		"wget -qO- db:8080/healthz database:9090/healthz":      "okok",
 		"echo $(hostname) $(id -u) $(id -G) $PWD":              "the-client 100 200 300 /work",
-		"echo $(ulimit -Sn) $(ulimit -Hn) $(ulimit -Hc)":       "500 600 0",
 		"cat /proc/sys/net/ipv4/ip_unprivileged_port_start":    "123",
 		"echo $(grep -E 'CapBnd|NoNewPrivs' /proc/1/status)":   "CapBnd: 0000000000000400 NoNewPrivs: 1",
 		"echo $(df -k /work /dev/shm | awk 'NR>1 {print $2}')": "1024 2048",
@@ -111,6 +110,8 @@ containers:
 	} {
 		assert.Equal(t, want, h.MustRun("docker", "exec", "client", "sh", "-c", script), script)
 	}
+	// Of the container's own process: now and then runc gives an exec the wrong limit of open files.
+	assert.Regexp(t, `(?s)core file size +0 +0 .*open files +500 +600 `, h.MustRun("docker", "exec", "client", "cat", "/proc/1/limits"))
 	assert.Equal(t, "ci 3 SIGQUIT 90 true true true", h.inspect("client", `{{.Config.Labels.team}} {{index .HostConfig.LogConfig.Config "max-file"}} `+
 		`{{.Config.StopSignal}} {{.Config.StopTimeout}} {{.Config.Tty}} {{.Config.OpenStdin}} {{.HostConfig.ReadonlyRootfs}}`))
 	assert.Equal(t, "systemd", h.MustRun("docker", "exec", "exporter", "cat", "/proc/1/comm"))
