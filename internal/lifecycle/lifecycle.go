@@ -45,8 +45,9 @@ type Manager struct {
 	target atomic.Pointer[string]
 	// monitor is set only in the service.
 	monitor    *health.Monitor
-	watchers   sync.WaitGroup
 	isHookOpen atomic.Bool
+	// watchers lets a test see their end. The service exits without waiting for them.
+	watchers sync.WaitGroup
 
 	mu      sync.Mutex
 	changed chan struct{}
