@@ -10,6 +10,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"bootagent/test/standin/fault"
+	"bootagent/test/standin/origin"
 )
 
 func TestStatusKeepsABootThatNeverFinished(t *testing.T) {
@@ -73,19 +76,14 @@ func TestWaitLooksPastAFailureWhileTheServiceReadsItsConfig(t *testing.T) {
 	s.write("config.yaml", "version: 1\nfile: {}\n")
 	require.Equal(t, 2, s.run("run").code)
 
-	var isAsked atomic.Bool
-	answer := make(chan struct{})
-	source := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		isAsked.Store(true)
-		select {
-		case <-answer:
-			_, _ = w.Write([]byte("version: 1\n"))
-		case <-r.Context().Done():
-		}
-	}))
+	configs, answer := origin.New(), make(chan struct{})
+	configs.Put("/config.yaml", []byte("version: 1\n"))
+	faults := fault.New(configs)
+	faults.Always(fault.Any, fault.Hold(answer))
+	source := httptest.NewServer(faults)
 	t.Cleanup(source.Close)
-	s.start("run", "--config", source.URL)
-	s.eventually("the service to ask for its config", isAsked.Load)
+	s.start("run", "--config", source.URL+"/config.yaml")
+	s.eventually("the service to ask for its config", func() bool { return faults.Injected() > 0 })
 	assert.Contains(t, s.run("status", "--wait", "--timeout", "200ms").stderr, "the service is still starting")
 
 	close(answer)
